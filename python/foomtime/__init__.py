@@ -1,0 +1,1 @@
+"""Typed Python programs that coordinate language models."""

@@ -1,0 +1,201 @@
+"""Every error that foomtime raises. A `code` is never renamed or reused.
+
+FoomtimeError
+    FoomtimeAbortError
+        FoomtimeTimeoutError, FoomtimeCancelledError
+    ModelError
+        FoomtimeHarnessError
+            FoomtimeHarnessUnavailableError, FoomtimeHarnessRejectedError
+    FoomtimeBudgetExceededError, FoomtimeTokenLimitExceededError
+    FoomtimeCallDepthError, MaxStepsExceededError
+    FoomtimeRepairExhaustedError, FoomtimeThrowError, FoomtimeDispatchError
+    FoomtimeConfigError, FoomtimeInputError, FoomtimeConcurrencyError
+    FoomtimeSuspendedError, FoomtimeResumeError
+    SchemaError, ToolError, ToolNotFoundError, ToolValidationError
+    PromptTemplateError, OutputParserError, WorkflowError
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from foomtime.usage import AgentUsage
+
+RepairChannel = Literal["args", "return", "dispatch"]
+
+
+class FoomtimeError(Exception):
+    """The root of the tree. Keyword arguments become `.data`."""
+
+    code: str = "error"
+    usage: AgentUsage | None = None
+    """What the turn or run had used when it raised this."""
+
+    def __init__(self, message: str = "", /, **data: Any) -> None:
+        super().__init__(message)
+        self.data = data
+
+
+class FoomtimeAbortError(FoomtimeError):
+    """The work was stopped before it finished."""
+
+    code = "aborted"
+
+
+class FoomtimeTimeoutError(FoomtimeAbortError):
+    """A turn or a program ran past its duration."""
+
+    code = "timeout"
+
+
+class FoomtimeCancelledError(FoomtimeAbortError):
+    """`.abort()` was called, or the `signal` was set."""
+
+    code = "cancelled"
+
+
+class ModelError(FoomtimeError):
+    """The model gave no usable reply."""
+
+    code = "model_error"
+
+
+class FoomtimeHarnessError(ModelError):
+    """The harness or the provider failed."""
+
+    code = "harness_error"
+
+
+class FoomtimeHarnessUnavailableError(FoomtimeHarnessError):
+    """A passing failure, which is retried. `.data["retry_after"]` may hold seconds to wait."""
+
+    code = "harness_unavailable"
+
+
+class FoomtimeHarnessRejectedError(FoomtimeHarnessError):
+    """The provider refused the request, and would refuse it again."""
+
+    code = "harness_rejected"
+
+
+class FoomtimeBudgetExceededError(FoomtimeError):
+    """`max_budget_usd` cannot pay for the request."""
+
+    code = "budget_exceeded"
+
+
+class FoomtimeTokenLimitExceededError(FoomtimeError):
+    """A token limit cut a reply off, or leaves no room for one."""
+
+    code = "token_limit_exceeded"
+
+
+class FoomtimeCallDepthError(FoomtimeError):
+    """Turns are nested deeper than `max_call_depth`."""
+
+    code = "call_depth_exceeded"
+
+
+class MaxStepsExceededError(FoomtimeError):
+    """A turn needed more than `max_steps` requests."""
+
+    code = "max_steps_exceeded"
+
+
+class FoomtimeRepairExhaustedError(FoomtimeError):
+    """The model missed more than `repair_attempts` times in a row."""
+
+    code = "repair_exhausted"
+
+    def __init__(self, message: str = "", /, channel: RepairChannel = "args", **data: Any) -> None:
+        super().__init__(message, channel=channel, **data)
+        self.channel = channel
+
+
+class FoomtimeThrowError(FoomtimeError):
+    """The model gave up with `foom_throw`. `.code` is the model's own."""
+
+    code = "error_unspecified"
+
+    def __init__(self, message: str = "", /, code: str = "error_unspecified", **data: Any) -> None:
+        super().__init__(message, **data)
+        self.code = code
+
+
+class FoomtimeDispatchError(FoomtimeError):
+    """A method is exposed, but the instance has nothing callable under that name."""
+
+    code = "dispatch_failed"
+
+
+class FoomtimeConfigError(FoomtimeError):
+    """An option, an annotation or a schema cannot be used."""
+
+    code = "invalid_config"
+
+
+class FoomtimeInputError(FoomtimeError):
+    """The input does not fit the program."""
+
+    code = "invalid_input"
+
+
+class FoomtimeConcurrencyError(FoomtimeError):
+    """A session or a program instance is used twice at once, or outside its run."""
+
+    code = "concurrent_use"
+
+
+class FoomtimeSuspendedError(FoomtimeError):
+    """A journaled run waits for approvals."""
+
+    code = "suspended"
+
+
+class FoomtimeResumeError(FoomtimeError):
+    """A journaled run cannot safely go on."""
+
+    code = "resume_failed"
+
+
+class SchemaError(FoomtimeError):
+    """A value does not fit a schema."""
+
+    code = "schema_mismatch"
+
+
+class ToolError(FoomtimeError):
+    """Raise this in a tool to give the model the message as an error result."""
+
+    code = "tool_error"
+
+
+class ToolNotFoundError(FoomtimeError):
+    """An agent's model kept calling a tool that does not exist."""
+
+    code = "tool_not_found"
+
+
+class ToolValidationError(FoomtimeError):
+    """A tool's arguments do not fit its schema."""
+
+    code = "tool_arguments_invalid"
+
+
+class PromptTemplateError(FoomtimeError):
+    """A prompt template is malformed, or lacks a variable."""
+
+    code = "prompt_template_invalid"
+
+
+class OutputParserError(FoomtimeError):
+    """A model's text does not parse to the wanted type."""
+
+    code = "output_unparsable"
+
+
+class WorkflowError(FoomtimeError):
+    """A workflow step failed, or a saved state does not fit the workflow."""
+
+    code = "workflow_failed"
