@@ -1,0 +1,37 @@
+"""From a `"provider/id"` string to its `Model`."""
+
+from functools import lru_cache
+
+from foomtime.config import did_you_mean
+from foomtime.errors import FoomtimeConfigError
+from foomtime.extras import import_extra
+from foomtime.models.port import Model
+
+DEFAULT_MODEL = "local/HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+# provider: the module, its factory (which takes the id), and the extra that it needs
+_PROVIDERS = {
+    "anthropic": ("foomtime.models.anthropic", "AnthropicModel", "anthropic"),
+    "openai": ("foomtime.models.openai", "OpenAIModel", "openai"),
+    "ollama": ("foomtime.models.openai", "ollama_model", "openai"),
+    "local": ("foomtime.models.local", "LocalModel", "local"),
+}
+
+
+def resolve_model(model: str | Model) -> Model:
+    """The model that a string names. Models are shared, so that clients and weights are too."""
+    return _named(model) if isinstance(model, str) else model
+
+
+@lru_cache(maxsize=256)
+def _named(name: str) -> Model:
+    provider, _, model_id = name.partition("/")
+    if provider not in _PROVIDERS or not model_id:
+        known = [f"{provider}/" for provider in (*_PROVIDERS, "claude-code")]
+        raise FoomtimeConfigError(
+            f"Unknown model {name!r}.{did_you_mean(provider + '/', known)} Write provider/id, "
+            f'such as "anthropic/claude-sonnet-5-6". Providers: {", ".join(known)}.'
+        )
+    module, factory, extra = _PROVIDERS[provider]
+    model: Model = getattr(import_extra(module, extra), factory)(model_id)
+    return model
