@@ -1,0 +1,77 @@
+"""Makes any history valid for a provider, whichever model wrote it and however badly."""
+
+from __future__ import annotations
+
+import json
+import re
+from base64 import b64encode
+from typing import Any, TypeAlias
+
+import msgspec
+
+from foomtime.content import Document, Image, sendable
+from foomtime.models.messages import AssistantMessage, ToolResult
+
+Json: TypeAlias = dict[str, Any]
+
+NO_OUTPUT = "(no output)"
+_decode_object = msgspec.json.Decoder(Json).decode
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+
+
+def arguments_object(text: str) -> Json:
+    """A call's arguments as the object that providers demand; other text goes under one key."""
+    try:
+        return _decode_object(text)
+    except (ValueError, RecursionError):
+        if text.strip() in ("", "null"):
+            return {}
+    try:  # A raw line break in a string was accepted by the validator, so it is not shown as bad.
+        return _decode_object(json.dumps(json.loads(text, strict=False)))
+    except (ValueError, RecursionError):
+        return {"INVALID_JSON": sendable(text)}
+
+
+def arguments_text(text: str) -> str:
+    """`arguments_object` as text. Servers that render a chat template parse old arguments."""
+    try:
+        _decode_object(text)
+    except (ValueError, RecursionError):
+        return msgspec.json.encode(arguments_object(text)).decode()
+    return text
+
+
+def call_ids(message: AssistantMessage, position: int, model_name: str) -> list[str]:
+    """Ids for a reply's calls. Another model's may repeat or break this one's rules."""
+    if message.model == model_name:
+        return [call.id for call in message.calls]
+    # Nine letters and digits suit even the strictest provider, Mistral.
+    return [f"c{position:05x}{index:03x}" for index in range(len(message.calls))]
+
+
+def call_name(name: str) -> str:
+    """The name of a past call, which a model may have made up, in the characters allowed."""
+    return _NOT_IN_A_NAME.sub("_", name)[:64] or "unnamed"
+
+
+def result_text(result: ToolResult) -> str:
+    """A result's text, never blank, for an API that has no flag for errors."""
+    if result.is_error:
+        return f"Error: {result.content}"
+    return result.content if result.content.strip() else NO_OUTPUT
+
+
+def base64_data(media: Image | Document) -> str:
+    return b64encode(media.data).decode()
+
+
+def data_url(media: Image | Document) -> str:
+    return f"data:{media.media_type};base64,{base64_data(media)}"
+
+
+def joined(pieces: list[str]) -> str:
+    """Streamed pieces as one text that encodes, also where a surrogate pair came in halves."""
+    text = "".join(pieces)
+    if text.isascii():
+        return text
+    return sendable(text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass"))
