@@ -1,0 +1,5 @@
+import sys
+
+from foomtime.cli import main
+
+sys.exit(main())
