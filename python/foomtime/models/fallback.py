@@ -14,6 +14,7 @@ class FallbackModel(Model):
         self._model = resolve_model(first)
         self.name = self._model.name
         self.max_reply_tokens = self._model.max_reply_tokens
+        self.min_reply_tokens = self._model.min_reply_tokens
         later = (self._model.fallback, *rest) if self._model.fallback else rest
         self.fallback = FallbackModel(*later) if later else None
 

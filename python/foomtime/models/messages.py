@@ -81,6 +81,9 @@ class History(Sequence[Message]):
     def __iter__(self) -> Iterator[Message]:
         return islice(self._messages, self._length)
 
+    def __reversed__(self) -> Iterator[Message]:
+        return map(self._messages.__getitem__, range(self._length - 1, -1, -1))
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)
 

@@ -8,7 +8,8 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 from msgspec import Struct
 
-from foomtime.models.messages import AssistantMessage, Message
+from foomtime.content import parts_text
+from foomtime.models.messages import AssistantMessage, Message, UserMessage
 from foomtime.usage import UsageDelta
 
 
@@ -38,6 +39,12 @@ class ModelRequest(Struct, frozen=True):
     `tools` may be looser, since it never changes in a session. A name may come several times
     (`foom_call`, once for each method). Where this is `None`, `tools` is exact.
     """
+
+    @property
+    def prompt(self) -> str:
+        """The text of the latest user message."""
+        latest = next(m for m in reversed(self.messages) if isinstance(m, UserMessage))
+        return parts_text(latest.parts)
 
 
 StopReason: TypeAlias = Literal["complete", "paused", "max_tokens", "context_full"]
@@ -84,6 +91,8 @@ class Model(ABC):
     """`provider/id`. Models with one name can read each other's `native` messages."""
     max_reply_tokens: int | None = None
     """The model's own limit on `max_tokens`, where known."""
+    min_reply_tokens: int = 1
+    """The smallest `max_tokens` that it accepts."""
     fallback: Model | None = None
     """The model to try next when this one is unavailable."""
 

@@ -16,6 +16,12 @@ _PROVIDERS = {
     "ollama": ("foomtime.models.openai", "ollama_model", "openai"),
     "local": ("foomtime.models.local", "LocalModel", "local"),
 }
+_PREFIXES = (*(f"{provider}/" for provider in _PROVIDERS), "claude-code/")
+
+
+def names_provider(model: str | None) -> bool:
+    """Whether `model` starts with a built-in provider."""
+    return model is not None and model.startswith(_PREFIXES)
 
 
 def resolve_model(model: str | Model) -> Model:
@@ -27,10 +33,9 @@ def resolve_model(model: str | Model) -> Model:
 def _named(name: str) -> Model:
     provider, _, model_id = name.partition("/")
     if provider not in _PROVIDERS or not model_id:
-        known = [f"{provider}/" for provider in (*_PROVIDERS, "claude-code")]
         raise FoomtimeConfigError(
-            f"Unknown model {name!r}.{did_you_mean(provider + '/', known)} Write provider/id, "
-            f'such as "anthropic/claude-sonnet-5-6". Providers: {", ".join(known)}.'
+            f"Unknown model {name!r}.{did_you_mean(provider + '/', _PREFIXES)} Write provider/id, "
+            f'such as "anthropic/claude-sonnet-5-6". Providers: {", ".join(_PREFIXES)}.'
         )
     module, factory, extra = _PROVIDERS[provider]
     model: Model = getattr(import_extra(module, extra), factory)(model_id)

@@ -22,7 +22,7 @@ class _Event(Struct, frozen=True):
 
 
 class SpanStart(_Event, frozen=True, tag="span_start"):
-    """A program or agent, a method or tool, a turn, or a scope or session begins."""
+    """A program or agent, a method or tool, a turn, or a scope begins."""
 
     parent: int | None
     kind: SpanKind
@@ -39,7 +39,7 @@ class SpanStart(_Event, frozen=True, tag="span_start"):
 
 
 class SpanEnd(_Event, frozen=True, tag="span_end"):
-    """Every span ends once. A scope ends with the turn or run that made it."""
+    """Every span ends once. A scope ends with its `with` block, or else with its run."""
 
     usage: AgentUsage
     """Everything under the span."""

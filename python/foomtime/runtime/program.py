@@ -1,0 +1,136 @@
+"""`Program`, and what the runtime reads from its subclasses."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, Generic, Unpack
+
+from msgspec import Raw
+
+from foomtime.config import AgentConfig, merge_config_chain
+from foomtime.context import B
+from foomtime.errors import (
+    FoomtimeConcurrencyError,
+    FoomtimeConfigError,
+    FoomtimeInputError,
+    SchemaError,
+)
+from foomtime.middleware import ToolMiddleware
+from foomtime.runtime.decorators import CONFIG_MARK, EXPOSE_MARK, Exposed
+from foomtime.runtime.handles import AgentProgramContext
+from foomtime.runtime.run import Run
+from foomtime.runtime.toolbox import Exposure, Toolbox
+from foomtime.schema import Schema, capture_scope, derive_program_input
+from foomtime.tools import Tool, ToolLike, ToolOptions, as_tool
+
+NO_INPUT: Any = object()
+_BLUEPRINT = "_foomtime_blueprint"
+
+
+class Program(Generic[B]):
+    """Subclass this with `async def main(self, input: T)`. `Program[B]` types the context."""
+
+    input_schema: ClassVar[Any] = None
+    """A type or a `Schema` for the input, in place of `main`'s annotation."""
+    tools: Sequence[ToolLike] = ()
+    """Native tools beside the exposed methods: tools, functions, agents and program classes."""
+    middleware: Sequence[ToolMiddleware] = ()
+
+    _foomtime_run: Run[Any] | None = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if inspect.isfunction(main := vars(cls).get("main")):
+            frame = sys._getframe(1)
+            while frame.f_back and frame.f_code.co_name in ("__init_subclass__", "__new__"):
+                frame = frame.f_back
+            capture_scope(main, frame)
+
+    @property
+    def agent(self) -> AgentProgramContext[B]:
+        """Where turns are made. It exists only while a run is under way."""
+        if self._foomtime_run is None:
+            raise FoomtimeConcurrencyError(
+                f"{type(self).__name__} is not running, so it has no agent. "
+                "Start it with run_program."
+            )
+        return AgentProgramContext(self._foomtime_run)
+
+    @classmethod
+    def as_tool(cls, name: str | None = None, **options: Unpack[ToolOptions]) -> Tool[..., Any]:
+        """This program as a tool that takes `main`'s parameter. Each call is a nested run."""
+        from foomtime.runtime.entry import program_tool
+
+        return program_tool(cls, name or cls.__name__, options)
+
+
+class Blueprint:
+    """A program class, read once."""
+
+    def __init__(self, cls: type[Program[Any]]) -> None:
+        self.name = cls.__name__
+        main = getattr(cls, "main", None)
+        if main is None or not (
+            inspect.iscoroutinefunction(main) or inspect.iscoroutinefunction(inspect.unwrap(main))
+        ):
+            raise FoomtimeConfigError(f"{self.name} needs an `async def main(self, input: T)`.")
+        self.main: Callable[..., Any] = main
+        self.config: AgentConfig = merge_config_chain(
+            vars(base)[CONFIG_MARK] for base in reversed(cls.__mro__) if CONFIG_MARK in vars(base)
+        )
+        self.input_schema: Schema[Any] | None = derive_program_input(cls)
+        self.parameter = next(iter(list(inspect.signature(main).parameters.values())[1:]), None)
+        self._methods = list(_exposed_methods(cls))
+        self._tools = cls.tools
+        self._toolbox = self._build(cls.tools)
+
+    def toolbox(self, program: Program[Any] | type[Program[Any]]) -> Toolbox:
+        """The class's toolbox, unless the instance has `tools` of its own."""
+        return self._toolbox if program.tools is self._tools else self._build(program.tools)
+
+    def _build(self, tools: Sequence[ToolLike]) -> Toolbox:
+        return Toolbox([*self._methods, *(Exposure(as_tool(t)) for t in tools)], has_control=True)
+
+    def arguments(self, input: object) -> dict[str, Any]:
+        """The validated input under its parameter's name; empty where `main` gets none."""
+        schema, parameter = self.input_schema, self.parameter
+        if schema is None or parameter is None:
+            if input is not NO_INPUT and input is not None:
+                raise FoomtimeInputError(f"{self.name}.main takes no input. Leave it out.")
+            return {}
+        if input is NO_INPUT and parameter.default is not parameter.empty:
+            return {}
+        try:
+            if isinstance(input, Raw):
+                return {parameter.name: schema.validate_json(input)}
+            return {parameter.name: schema.validate(None if input is NO_INPUT else input)}
+        except SchemaError as error:
+            problem = "needs an input" if input is NO_INPUT else "cannot take this input"
+            raise FoomtimeInputError(
+                f"{self.name}.main({parameter}) {problem}. {error.hint}", issues=error.issues
+            ) from error
+
+
+def blueprint_of(cls: type[Program[Any]]) -> Blueprint:
+    """Kept on the class itself, so that it goes when the class does."""
+    blueprint: Blueprint | None = vars(cls).get(_BLUEPRINT)
+    if blueprint is None:
+        blueprint = Blueprint(cls)
+        setattr(cls, _BLUEPRINT, blueprint)
+    return blueprint
+
+
+def _exposed_methods(cls: type) -> Iterator[Exposure]:
+    # The nearest definition decides, so an override without the decorator is not exposed.
+    members = {
+        name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()
+    }
+    for name, member in members.items():
+        function = getattr(member, "__func__", member)
+        exposed = getattr(function, EXPOSE_MARK, None)
+        if isinstance(exposed, Exposed) and not name.startswith("_"):
+            options: ToolOptions = {"thread": False, **exposed.options}
+            tool = Tool(name, function, options, method=not isinstance(member, staticmethod))
+            yield Exposure(tool, exposed.native, exposed.announcement, name)

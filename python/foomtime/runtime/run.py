@@ -1,0 +1,225 @@
+"""A run: the root of turns, and the state that they share."""
+
+from __future__ import annotations
+
+import asyncio
+import warnings
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec.structs import replace
+
+from foomtime.calling import wait_out
+from foomtime.config import (
+    DEFAULT_MAX_CONCURRENCY,
+    AgentConfig,
+    ConfigOptions,
+    as_config,
+    limits_of,
+    merge_config,
+)
+from foomtime.context import RunContext, child_lineage, root_lineage
+from foomtime.errors import FoomtimeConcurrencyError, FoomtimeConfigError
+from foomtime.harness import OpenSession
+from foomtime.middleware import ToolMiddleware, checked_middleware
+from foomtime.runtime.frame import Frame, Span, current_frame, guarded
+from foomtime.runtime.job import Job, live_job
+from foomtime.runtime.limits import SLOTS, Cap, caps_declared_by
+from foomtime.runtime.route import invoke_in_run
+from foomtime.tools import active_route, is_async
+from foomtime.trace.events import Listener
+
+if TYPE_CHECKING:
+    from foomtime.runtime.conversation import Conversation
+    from foomtime.runtime.program import Program
+    from foomtime.runtime.toolbox import Toolbox
+
+T = TypeVar("T", covariant=True)
+
+
+class RunOptions(ConfigOptions, total=False):
+    """The keywords of `run_program` and `Agent.run`: any config field, and these."""
+
+    defaults: AgentConfig | ConfigOptions | None
+    """Config that the program's own overrides."""
+    harnesses: Mapping[str, OpenSession] | None
+    default_harness: str | None
+    signal: asyncio.Event | None
+    on_event: Listener | None
+    context: object
+    """A `RunContext`, or just the business value."""
+    conversation_id: str | None
+    middleware: Sequence[ToolMiddleware] | None
+    run_id: str | None
+
+
+_RUN_ONLY = RunOptions.__annotations__.keys() - ConfigOptions.__annotations__.keys()
+
+
+class Run(Job[T]):
+    """Runs `body`. Inside another run, it inherits that run's limits, context and trace."""
+
+    def __init__(
+        self,
+        name: str,
+        body: Callable[[Run[Any]], Awaitable[T]],
+        own_config: AgentConfig,
+        options: RunOptions,
+        toolbox: Toolbox,
+        *,
+        instance: Program[Any] | None = None,
+        middleware: tuple[ToolMiddleware, ...] = (),
+    ) -> None:
+        outer = enclosing_frame()
+        super().__init__(live_job(outer.job) if outer else None)
+        if outer and outer.job.loop is not self.loop:
+            raise FoomtimeConcurrencyError(
+                f"{name} was started on a second event loop inside a run, whose limits could not "
+                "hold there. In a tool's thread, call run_program_sync."
+            )
+        signal, listener = options.get("signal"), options.get("on_event")
+        check_hooks(signal, "on_event", listener)
+        self.name = name
+        self.outer = outer
+        self.toolbox = toolbox
+        self.instance = instance
+        self.context = _context(name, options, outer)
+        self.started = self.loop.time()
+        self.to_close: dict[Conversation, Callable[[], Awaitable[object]]] = {}
+        """The open harness sessions that have an `aclose`."""
+        self.open_scopes: dict[Span, None] = {}
+        self._body = body
+        self._inherit(options, outer.run if outer else None)
+        self.all_middleware = self.run_middleware + middleware
+
+        config = merge_config(as_config(options.get("defaults")), own_config)
+        config = merge_config(
+            config, as_config({k: v for k, v in options.items() if k not in _RUN_ONLY})
+        )
+        caps, accounts, span = caps_declared_by(config), (self.account,), None
+        if outer is None:
+            self.frame = Frame(self, self, config, caps, accounts, 0, None)
+        else:
+            span = outer.span
+            self.frame = Frame(
+                self,
+                self,
+                merge_config(_inherited(outer.config, config), config),
+                outer.caps + caps,
+                outer.accounts + accounts,
+                outer.depth,
+                None,
+            )
+        emit = guarded(listener, span) if listener else span.emit if span else None
+        if emit is not None:
+            run_id = self.context.lineage.run_id
+            self.frame.span = Span(emit, span, self.account, "program", name, run_id=run_id)
+        self._start(signal)
+        if (duration := config.max_program_duration) is not None:
+            self.keep_timer(self.stop_at(self.started, "max_program_duration", duration))
+
+    def _inherit(self, options: RunOptions, parent: Run[Any] | None) -> None:
+        middleware = options.get("middleware")
+        self.run_middleware: tuple[ToolMiddleware, ...] = (
+            () if middleware is None else checked_middleware(middleware)
+        )
+        self.harnesses: Mapping[str, OpenSession] = options.get("harnesses") or {}
+        self.default_harness: str | None = options.get("default_harness")
+        if parent is None:
+            self.default_slots: Cap = Cap(SLOTS, DEFAULT_MAX_CONCURRENCY)
+        else:
+            self.default_slots = parent.default_slots
+            self.run_middleware = parent.run_middleware + self.run_middleware
+            self.harnesses = {**parent.harnesses, **self.harnesses}
+            self.default_harness = self.default_harness or parent.default_harness
+
+    def here(self) -> Frame:
+        """This run's view of the calling code, which may be inside a nested run."""
+        frame = own = current_frame.get()
+        while own is not None and own.run is not self:
+            own = own.run.outer
+        if frame is None or own is None:
+            return self.frame
+        if own is frame:
+            return frame
+        config = merge_config(own.config, limits_of(frame.config))
+        return Frame(self, frame.job, config, frame.caps, frame.accounts, frame.depth, frame.span)
+
+    def tighter_deadline(self, config: AgentConfig) -> asyncio.TimerHandle | None:
+        """A timer for a narrower scope's `max_program_duration`, to cancel when it ends."""
+        duration = config.max_program_duration
+        if duration is None or duration is self.frame.config.max_program_duration:
+            return None
+        return self.stop_at(self.started, "max_program_duration", duration)
+
+    async def _work(self) -> T:
+        active_route.set(invoke_in_run)
+        result = await self._body(self)
+        if forgotten := sum(not job.claimed and not job.closing for job in self.children):
+            warnings.warn(
+                f"{self.name} ended with {forgotten} turn(s) that nobody awaited, which were "
+                "cancelled. Await or abort each turn.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+        return result
+
+    def _keeps_children(self) -> bool:
+        return False
+
+    async def _close(self, error: BaseException | None, result: Any) -> None:
+        try:
+            if self.to_close:
+                await wait_out([self.loop.create_task(each.close()) for each in self.to_close])
+        finally:
+            if self.instance is not None:
+                self.instance._foomtime_run = None
+            for scope in reversed(self.open_scopes):
+                scope.end()
+            self.open_scopes.clear()
+            if self.frame.span is not None:
+                self.frame.span.end(error)
+
+
+def enclosing_frame() -> Frame | None:
+    """The frame that a new run nests in. A task that outlived its run is in none."""
+    frame = current_frame.get()
+    return frame if frame is not None and live_job(frame.job) is not None else None
+
+
+def check_hooks(signal: object, name: str, callback: object) -> None:
+    """Refuse a signal or a callback that would otherwise be ignored in silence."""
+    if signal is not None and not isinstance(signal, asyncio.Event):
+        raise FoomtimeConfigError(f"signal must be an asyncio.Event; got {signal!r}.")
+    if callback is not None and (not callable(callback) or is_async(callback)):
+        raise FoomtimeConfigError(
+            f"{name} must be a plain function, not async: it is called as the reply streams. "
+            "To await things, have it call put_nowait on a queue."
+        )
+
+
+def _context(name: str, options: RunOptions, outer: Frame | None) -> RunContext[Any]:
+    business, run_id = options.get("context"), options.get("run_id")
+    conversation_id = options.get("conversation_id")
+    if isinstance(business, RunContext):
+        business, lineage = business.business, business.lineage
+    elif outer is None:
+        return RunContext(business, root_lineage(name, run_id, conversation_id))
+    else:
+        parent = outer.run.context
+        business = parent.business if business is None else business
+        lineage = child_lineage(parent.lineage, name)
+    if run_id is not None:
+        root_run_id = lineage.root_run_id if lineage.parent_run_id else run_id
+        lineage = replace(lineage, run_id=run_id, root_run_id=root_run_id)
+    if conversation_id is not None:
+        lineage = replace(lineage, conversation_id=conversation_id)
+    return RunContext(business, lineage)
+
+
+def _inherited(outer: AgentConfig, own: AgentConfig) -> AgentConfig:
+    """A nested run takes its caller's limits, and its model unless it names one."""
+    limits = limits_of(outer)
+    if own.model is not None or own.harness is not None:
+        return limits
+    return merge_config(limits, AgentConfig(model=outer.model, harness=outer.harness))

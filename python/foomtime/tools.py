@@ -1,0 +1,285 @@
+"""A function that a model may call, with its schema."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import sys
+import time
+import warnings
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextvars import ContextVar
+from functools import cached_property, partial
+from typing import (
+    Any,
+    Generic,
+    ParamSpec,
+    Protocol,
+    TypeAlias,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    overload,
+)
+
+from typing_extensions import TypeForm
+
+from foomtime.calling import in_thread
+from foomtime.config import did_you_mean
+from foomtime.context import RunContext, ToolContext, new_id, root_lineage
+from foomtime.errors import FoomtimeConfigError, SchemaError, ToolValidationError
+from foomtime.middleware import ToolMiddleware, checked_middleware, compose_tool_middleware
+from foomtime.schema import FunctionSpec, Schema, capture_scope, describe_function, schema_for
+
+P = ParamSpec("P")
+A = TypeVar("A")
+R = TypeVar("R", covariant=True)
+T = TypeVar("T")
+
+RESERVED_PREFIX = "foom_"
+# The strictest provider's rule, so that a tool works with them all.
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_BLOCKING_SECONDS = 0.25
+
+
+class ToolOptions(TypedDict, total=False):
+    """What `tool` and `foom.expose` share."""
+
+    description: str
+    """Defaults to the docstring."""
+    parallel: bool
+    """May run at the same time as neighbouring calls that also say so."""
+    thread: bool
+    """Whether a sync body runs in a worker thread. Functions do by default; methods do not."""
+    middleware: Sequence[ToolMiddleware]
+    prompt_snippet: str
+    """A line about the tool for the system prompt."""
+    prompt_guidelines: Sequence[str]
+    """Rules for using it, for the system prompt."""
+
+
+class Tool(Generic[P, R]):
+    """Made by `tool`. Calling it calls the plain function; `invoke` takes the model's route."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[P, R],
+        options: ToolOptions,
+        *,
+        schema: Schema[Any] | None = None,
+        method: bool = False,
+    ) -> None:
+        check_tool(name, function, options)
+        self.name = name
+        self.function = function
+        self.options = options
+        self.parallel = options.get("parallel", False)
+        self.middleware = checked_middleware(options.get("middleware", ()))
+        self._given_schema = schema
+        self._method = method
+        self._threaded = options.get("thread", True) and not is_async(function)
+        self._may_block = not is_async(function)
+        # With its own schema, the function takes the value and, if it asks for it, the context.
+        self._takes_context = schema is not None and _second_parameter(function)
+
+    @cached_property
+    def _spec(self) -> FunctionSpec:
+        return describe_function(self.function, method=self._method)
+
+    @cached_property
+    def schema(self) -> Schema[Any]:
+        """The schema of the arguments. It is derived on first use."""
+        return self._spec.schema if self._given_schema is None else self._given_schema
+
+    @cached_property
+    def description(self) -> str:
+        if "description" in self.options or self._given_schema is not None:
+            return self.options.get("description", "")
+        return self._spec.description
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+    def as_tool(self) -> Tool[P, R]:
+        return self
+
+    @overload
+    async def invoke(self: Tool[P, Coroutine[Any, Any, T]], arguments: object = ...) -> T: ...
+    @overload
+    async def invoke(self, arguments: object = ...) -> R: ...
+    async def invoke(self, arguments: object = "{}") -> Any:
+        """Validate `arguments` (JSON text or a mapping), and call the tool through middleware."""
+        try:
+            if isinstance(arguments, (str, bytes)):
+                checked = self.schema.validate_json(arguments)
+            else:
+                checked = self.schema.validate(arguments)
+        except SchemaError as error:
+            raise ToolValidationError(
+                f"Bad arguments for {self.name}: {error.hint}", tool=self.name, issues=error.issues
+            ) from error
+        route = active_route.get()
+        if route is not None:
+            return await route(self, checked)
+        context = ToolContext(RunContext(None, root_lineage(self.name)), self.name, new_id())
+        handler = compose_tool_middleware(self.middleware, partial(self.handle, self.function))
+        return await handler(context, checked)
+
+    async def handle(
+        self, function: Callable[..., Any], context: ToolContext[Any], arguments: Any
+    ) -> Any:
+        """The innermost step of a call. `function` is this tool's own, bound if it is a method."""
+        if self._given_schema is None:
+            if self._spec.injected:
+                arguments = {**arguments, **dict.fromkeys(self._spec.injected, context)}
+            call = partial(self._spec.call, function, arguments)
+        elif self._takes_context:
+            call = partial(function, arguments, context)
+        else:
+            call = partial(function, arguments)
+        if self._threaded:
+            result = await in_thread(f"The tool {self.name}", call)
+        else:
+            result = self._on_loop(call) if self._may_block else call()
+        return await result if isinstance(result, Awaitable) else result
+
+    def _on_loop(self, call: Callable[[], object]) -> object:
+        started = time.monotonic()
+        result = call()
+        if (blocked := time.monotonic() - started) > _BLOCKING_SECONDS:
+            self._may_block = False
+            warnings.warn(
+                f"{self.name} blocked the event loop, and every other turn, for {blocked:.1f} s. "
+                "Make it async, or pass thread=True.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+        return result
+
+
+class SupportsTool(Protocol):
+    """A tool, an agent or a program class."""
+
+    def as_tool(self) -> Tool[..., Any]: ...
+
+
+ToolLike: TypeAlias = SupportsTool | Callable[..., Any]
+
+active_route: ContextVar[Callable[[Tool[..., Any], Any], Awaitable[Any]] | None] = ContextVar(
+    "foomtime_route", default=None
+)
+"""Set inside a run, so that `invoke` passes that run's middleware too."""
+
+
+@overload
+def tool(
+    function: Callable[P, T], /, *, name: str = ..., **options: Unpack[ToolOptions]
+) -> Tool[P, T]: ...
+@overload
+def tool(
+    *,
+    name: str,
+    schema: Schema[A],
+    execute: Callable[[A], T] | Callable[[A, ToolContext[Any]], T],
+    **options: Unpack[ToolOptions],
+) -> Tool[..., T]: ...
+@overload
+def tool(
+    *,
+    name: str,
+    schema: Mapping[str, Any],
+    execute: Callable[[Any], T] | Callable[[Any, ToolContext[Any]], T],
+    **options: Unpack[ToolOptions],
+) -> Tool[..., T]: ...
+@overload
+def tool(
+    *,
+    name: str,
+    schema: TypeForm[A],
+    execute: Callable[[A], T] | Callable[[A, ToolContext[Any]], T],
+    **options: Unpack[ToolOptions],
+) -> Tool[..., T]: ...
+@overload
+def tool(
+    *, name: str = ..., execute: Callable[P, T], **options: Unpack[ToolOptions]
+) -> Tool[P, T]: ...
+@overload
+def tool(
+    *, name: str = ..., **options: Unpack[ToolOptions]
+) -> Callable[[Callable[P, T]], Tool[P, T]]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    schema: Any = None,
+    execute: Callable[..., Any] | None = None,
+    **options: Unpack[ToolOptions],
+) -> Any:
+    """Make a tool from a typed function, or from a `schema` and `execute(value[, ctx])`.
+
+    `schema` is a `Schema`, a type, or a JSON Schema document.
+    """
+    if isinstance(schema, Mapping):
+        schema = Schema.from_json_schema(dict(schema))
+    elif schema is not None:
+        schema = schema_for(schema)
+
+    def build(function: Callable[..., Any], frames_up: int = 1) -> Tool[..., Any]:
+        if schema is None and inspect.isfunction(function):
+            capture_scope(function, sys._getframe(frames_up))
+        own_name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+        return Tool(own_name if name is None else name, function, options, schema=schema)
+
+    given = function if function is not None else execute
+    return build if given is None else build(given, frames_up=2)
+
+
+def as_tool(candidate: ToolLike) -> Tool[..., Any]:
+    """The tool for an entry of a `tools` list."""
+    if hasattr(candidate, "as_tool"):
+        made: Tool[..., Any] = candidate.as_tool()
+        return made
+    return tool(candidate)
+
+
+def is_async(function: object) -> bool:
+    """Whether calling `function` only makes a coroutine."""
+    return inspect.iscoroutinefunction(function) or (
+        callable(function) and inspect.iscoroutinefunction(type(function).__call__)
+    )
+
+
+def _second_parameter(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return True
+    except ValueError:  # a builtin with no signature
+        pass
+    return False
+
+
+def check_tool(name: str, function: object, options: Mapping[str, object]) -> None:
+    """Refuse a tool that could not work, where it is defined."""
+    if not callable(function):
+        raise FoomtimeConfigError(f"A tool is a function, an agent or a program; got {function!r}.")
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise FoomtimeConfigError(
+            f"{name!r} cannot name a tool: use 1 to 64 ASCII letters, digits, _ and -."
+        )
+    if name.startswith(RESERVED_PREFIX):
+        raise FoomtimeConfigError(f"Rename {name!r}: the prefix {RESERVED_PREFIX} is reserved.")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise FoomtimeConfigError(f"{name} is a generator. A tool returns one result.")
+    known = ToolOptions.__annotations__
+    for option in options.keys() - known.keys():
+        raise FoomtimeConfigError(
+            f"{name}: a tool has no option {option!r}.{did_you_mean(option, known)}"
+        )
+    if isinstance(options.get("prompt_guidelines"), str):
+        raise FoomtimeConfigError(f"{name}: prompt_guidelines must be a list of lines.")
