@@ -19,11 +19,16 @@ TOOL_USE_OVERHEAD = 800
 # Providers scale pictures down before they count them.
 IMAGE_TOKENS = 6_000
 # A PDF's size says little about its pages, so only a full context window bounds it.
-DOCUMENT_TOKENS = 1_000_000
+DOCUMENT_TOKENS = 1_100_000
 
 
 def input_ceiling(request: ModelRequest, model_name: str, image_tokens: int = IMAGE_TOKENS) -> int:
-    """The model's own count up to its last reply, plus the bytes that came after."""
+    """A number of tokens that the request's input cannot exceed."""
+    return sum(input_bounds(request, model_name, image_tokens))
+
+
+def input_bounds(request: ModelRequest, model_name: str, image_tokens: int) -> tuple[int, int]:
+    """The model's own count up to its last reply, and a bound on what came after."""
     total = 0
     messages = request.messages
     for index in range(len(messages) - 1, -1, -1):
@@ -32,11 +37,12 @@ def input_ceiling(request: ModelRequest, model_name: str, image_tokens: int = IM
         if isinstance(message, UserMessage):
             total += _size(message.parts, image_tokens)
         elif isinstance(message, AssistantMessage):
-            total += MESSAGE_OVERHEAD * len(message.calls)
+            # Calls go back in another form than they were counted in: escaped, if malformed.
+            total += MESSAGE_OVERHEAD * len(message.calls) + len(msgspec.json.encode(message.calls))
             own = message.model == model_name
             if own and message.context_tokens is not None:
-                return total + message.context_tokens
-            total += len(msgspec.json.encode((message.text, message.calls, own and message.native)))
+                return message.context_tokens, total
+            total += len(msgspec.json.encode((message.text, own and message.native)))
         else:
             for result in message.results:
                 parts = (result.call_id, result.content, *result.attachments)
@@ -44,7 +50,7 @@ def input_ceiling(request: ModelRequest, model_name: str, image_tokens: int = IM
     if request.tools:
         total += TOOL_USE_OVERHEAD + MESSAGE_OVERHEAD * len(request.tools)
         total += len(msgspec.json.encode(request.tools))
-    return total + MESSAGE_OVERHEAD + _size((request.system,), image_tokens)
+    return 0, total + MESSAGE_OVERHEAD + _size((request.system,), image_tokens)
 
 
 def _size(parts: Iterable[Part], image_tokens: int) -> int:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Sequence
-from secrets import token_hex
 from typing import Any
 
 from msgspec import Struct
 
 from foomtime.content import Image, Part
-from foomtime.errors import FoomtimeHarnessUnavailableError
-from foomtime.models.failures import refusal, reported_failure, stream_stopped
+from foomtime.models.failures import abandoned, refusal, reported_failure, stream_stopped
 from foomtime.models.messages import AssistantMessage, ToolCall, UserMessage
 from foomtime.models.port import ModelReply, ModelRequest, ReplyProgress, StopReason, ToolSpec
 from foomtime.models.price import Pricing, priced_usage
@@ -23,6 +21,7 @@ from foomtime.models.wire import (
     data_url,
     joined,
     result_text,
+    unique_id,
 )
 
 _CUT_OFF: dict[str, StopReason] = {
@@ -123,6 +122,7 @@ class ChatFold:
     """Folds a stream's chunks into a reply: `add` each one, then `finish`."""
 
     def __init__(self, model_name: str, progress: ReplyProgress, pricing: Pricing | None) -> None:
+        self.complete = False
         self._model_name = model_name
         self._progress = progress
         self._pricing = pricing
@@ -150,6 +150,8 @@ class ChatFold:
                 raise reported_failure(self._model_name, error)
             if delta := choice.get("delta") or choice.get("message"):
                 self._add_delta(delta)
+            if chunk.get("object") == "chat.completion":
+                self.complete = True
             if reason := choice.get("finish_reason"):
                 self._finish_reason = reason
 
@@ -160,7 +162,7 @@ class ChatFold:
             raise stream_stopped(name)
         context_tokens = self._report(final=True)
         if reason in _SERVER_GAVE_UP:
-            raise FoomtimeHarnessUnavailableError(f"{name} gave up in mid-reply ({reason}).")
+            raise abandoned(name, reason, may_pass=True)
         if self._refusal or reason == "content_filter":
             raise refusal(name, joined(self._refusal) or reason)
         if self._held and self._thinking:
@@ -169,7 +171,7 @@ class ChatFold:
             self._answer(self._held)
         calls: dict[str, ToolCall] = {}
         for call in self._calls:
-            call_id = call.id if call.id and call.id not in calls else f"call_{token_hex(12)}"
+            call_id = unique_id(call.id, calls)
             calls[call_id] = ToolCall(call_id, joined([call.name]), joined(call.arguments))
         message = AssistantMessage(
             joined(self._text), tuple(calls.values()), name, self._native(), context_tokens

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import re
 from base64 import b64encode
+from collections.abc import Container
+from secrets import token_hex
 from typing import Any, TypeAlias
 
 import msgspec
@@ -17,6 +19,48 @@ Json: TypeAlias = dict[str, Any]
 NO_OUTPUT = "(no output)"
 _decode_object = msgspec.json.Decoder(Json).decode
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+_NOT_AT_THE_ROOT = frozenset(("oneOf", "anyOf", "allOf", "not", "enum", "const"))
+_HOLDS_DATA = frozenset(("const", "default", "enum", "examples", "required"))
+_HOLDS_NAMES = frozenset(("properties", "patternProperties", "$defs", "definitions"))
+
+
+def portable_schema(schema: Json) -> Json:
+    """A tool's schema in the shape that providers demand. One that they refuse fails the request.
+
+    Root keywords that they refuse become text. Calls are still validated against the original.
+    """
+    root = {"type": "object", "properties": {}, **_with_items(schema)}
+    root["type"] = "object"
+    if not _NOT_AT_THE_ROOT.isdisjoint(root):
+        rules = {key: root.pop(key) for key in schema if key in _NOT_AT_THE_ROOT}
+        for key in ("oneOf", "anyOf", "allOf"):
+            for branch in rules.get(key, ()):
+                if isinstance(branch, dict):
+                    for name, field in branch.get("properties", {}).items():
+                        known = root["properties"].setdefault(name, field)
+                        if known != field and name not in schema.get("properties", ()):
+                            root["properties"][name] = {"anyOf": [known, field]}
+        note = f"The arguments must also fit: {msgspec.json.encode(rules).decode()}"
+        root["description"] = f"{root.get('description', '')} {note}".lstrip()
+    return root
+
+
+def _with_items(node: Any) -> Any:
+    """A copy in which every array has `items`, without which OpenAI refuses it."""
+    if isinstance(node, list):
+        return [_with_items(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    copy = node.copy()
+    for key, value in node.items():
+        if key in _HOLDS_NAMES and isinstance(value, dict):
+            copy[key] = {name: _with_items(field) for name, field in value.items()}
+        elif key not in _HOLDS_DATA and not isinstance(value, str):
+            copy[key] = _with_items(value)
+    kind = node.get("type")
+    if kind == "array" or (isinstance(kind, list) and "array" in kind):
+        copy.setdefault("items", {})
+    return copy
 
 
 def arguments_object(text: str) -> Json:
@@ -39,6 +83,11 @@ def arguments_text(text: str) -> str:
     except (ValueError, RecursionError):
         return msgspec.json.encode(arguments_object(text)).decode()
     return text
+
+
+def unique_id(sent: str | None, taken: Container[str]) -> str:
+    """A call's id, or a new one where the server left it out or repeated it."""
+    return sent if sent and sent not in taken else f"call_{token_hex(12)}"
 
 
 def call_ids(message: AssistantMessage, position: int, model_name: str) -> list[str]:
