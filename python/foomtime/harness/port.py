@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 from msgspec import Struct
 
 from foomtime.content import Document, Image, Part
+from foomtime.errors import FoomtimeHarnessError
 from foomtime.models import Model, ModelReply, ModelRequest, StopReason, ToolCall, ToolSpec
 from foomtime.usage import UsageDelta
 
@@ -72,6 +73,10 @@ class SessionTurnRequest(Protocol):
         """The limit on one reply, where the program set one."""
 
     @property
+    def reserved_reply_tokens(self) -> int:
+        """The limit to put on a reply sent without the gate: the program's, or what caps leave."""
+
+    @property
     def retries(self) -> int:
         """How often a harness without the gate may repeat a failed request."""
 
@@ -85,6 +90,13 @@ class SessionTurnRequest(Protocol):
     def report_usage(self, usage: UsageDelta) -> None:
         """Add the usage of a request made without the gate. Past a cap, the turn is stopped."""
 
+    async def retry(self, error: FoomtimeHarnessError) -> None:
+        """A request made without the gate failed: wait until it may be sent again, or raise.
+
+        The text emitted since `message_start` is withdrawn. It raises `error` if that is final,
+        if the retries are spent, or if a reader has taken some of the text.
+        """
+
     async def dispatch(
         self, calls: Sequence[ToolCall], stop: StopReason = "complete"
     ) -> Sequence[ToolExecResult]:
@@ -93,6 +105,9 @@ class SessionTurnRequest(Protocol):
         It gives a result for each call even when the turn fails or is cancelled, so that the
         transcript stays valid: record them, and return if any says `terminate`. The runtime
         then raises the failure.
+
+        Without the gate, this also admits the next request under `max_steps` and the caps. So
+        pass no calls where a reply had none of ours; then it raises if the turn must end.
         """
 
     async def gate(self, model: Model, request: ModelRequest) -> ModelReply:
@@ -116,7 +131,8 @@ class HarnessSession(Protocol):
     - `system_prompt() -> str`: the whole prompt, where the harness adds its own;
     - `async aclose()`: called once, when the turn (outside a session) or the run ends;
     - `uses_gate = True`: every request goes through `gate`. Otherwise a whole `run_turn` holds
-      one concurrency slot, and caps act on what `report_usage` says.
+      one concurrency slot, and caps act on what `report_usage` says;
+    - `output_price`: without the gate, the most that an output token costs, in 1e-12 USD.
     """
 
     async def run_turn(self, request: SessionTurnRequest) -> SessionTurnResult:

@@ -81,14 +81,18 @@ class Gate:
                     model, delay = model.fallback, 0.0
                 elif retried < retries_of(turn):
                     retried += 1
-                    model, delay = first, _delay(retried, error, turn.policy)
+                    model, delay = first, retry_delay(retried, error, turn.policy)
                 else:
                     raise
-                if not turn.output.retract(mark):
-                    raise
-                if span := turn.frame.span:
-                    span.record(Retry, model.name, retried, delay, str(error))
+                self.withdraw(mark, error, model.name, retried, delay)
             await asyncio.sleep(delay)
+
+    def withdraw(self, mark: int, error: Exception, model: str, retry: int, delay: float) -> None:
+        """Take back a failed reply's text before a retry, or raise `error` if that is too late."""
+        if not self._turn.output.retract(mark):
+            raise error
+        if span := self._turn.frame.span:
+            span.record(Retry, model, retry, delay, str(error))
 
     async def _attempt(self, model: Model, request: ModelRequest, step: int) -> ModelReply:
         turn = self._turn
@@ -184,7 +188,7 @@ def _price(model: Model, input_tokens: int) -> TokenPrice:
     return price
 
 
-def _delay(
+def retry_delay(
     retry: int, error: FoomtimeHarnessUnavailableError | FoomtimeTimeoutError, policy: RequestPolicy
 ) -> float:
     from random import uniform
