@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, Unpack, cast, overload
+from typing import Any, TypeVar, Unpack, overload
 
 from msgspec import Struct
 from typing_extensions import TypeForm
@@ -109,8 +109,8 @@ class Agent:
         self._on_start, self._on_end = _hook_functions(hooks)
         self._memory = memory
         self._middleware = checked_middleware(middleware)
-        given = {"context": context, "on_event": on_event}
-        self._run_options = {key: value for key, value in given.items() if value is not None}
+        check_hooks(None, "on_event", on_event)
+        self._context, self._on_event = context, on_event
         policy = runtime_policy or RuntimePolicy()
         retry, timeout = policy.model_retry, policy.model_timeout_ms
         self._retries = AgentConfig(retries=retry.max_attempts - 1 if retry else None)
@@ -136,13 +136,16 @@ class Agent:
         schema = None if returns is _TEXT else schema_for(returns)
         on_token = options.pop("on_token", None)
         check_hooks(None, "on_token", on_token)
+        if options.get("context") is None:
+            options["context"] = self._context
         return await Run(
             self.name,
             lambda run: self._main(run, parts, schema, on_token),
             self.config,
-            cast(RunOptions, self._run_options | options),
+            options,
             self.toolbox,
             middleware=self._middleware,
+            own_listener=self._on_event,
         )
 
     @overload

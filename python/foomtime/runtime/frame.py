@@ -107,8 +107,8 @@ class Frame(Struct):
 current_frame: ContextVar[Frame | None] = ContextVar("foomtime_frame", default=None)
 
 
-def guarded(listener: Listener, outer: Span | None) -> Callable[[Event], None]:
-    """Deliver to `listener` and to the enclosing run's. A listener's failure is logged, once."""
+def guarded(listener: Listener, outer: Callable[[Event], None] | None) -> Callable[[Event], None]:
+    """Deliver to `listener` and then to `outer`. A listener's failure is logged, once."""
     failed = False
 
     def emit(event: Event) -> None:
@@ -120,7 +120,7 @@ def guarded(listener: Listener, outer: Span | None) -> Callable[[Event], None]:
                 failed = True
                 log_failure("on_event raised. The run goes on, and later failures are not logged.")
         if outer is not None:
-            outer.emit(event)
+            outer(event)
 
     return emit
 

@@ -69,6 +69,7 @@ class Run(Job[T]):
         *,
         instance: Program[Any] | None = None,
         middleware: tuple[ToolMiddleware, ...] = (),
+        own_listener: Listener | None = None,
     ) -> None:
         outer = enclosing_frame()
         super().__init__(live_job(outer.job) if outer else None)
@@ -110,7 +111,10 @@ class Run(Job[T]):
                 outer.depth,
                 None,
             )
-        emit = guarded(listener, span) if listener else span.emit if span else None
+        emit = span.emit if span else None
+        for each in (listener, own_listener):
+            if each is not None:
+                emit = guarded(each, emit)
         if emit is not None:
             run_id = self.context.lineage.run_id
             self.frame.span = Span(emit, span, self.account, "program", name, run_id=run_id)
