@@ -2,6 +2,7 @@
 
 from foomtime._native import __version__
 from foomtime.agent import Agent, AgentHooks, AgentState, ModelRetry, RuntimePolicy
+from foomtime.approval import ApprovalRequest
 from foomtime.config import (
     AgentConfig,
     Duration,
@@ -67,6 +68,7 @@ from foomtime.runtime.job import AgentResult
 from foomtime.runtime.output import LLMToken
 from foomtime.runtime.passes import CallInstruction, FinalAnswer, Instruction
 from foomtime.runtime.program import Program
+from foomtime.runtime.resume import resume_run
 from foomtime.runtime.run import RunOptions
 from foomtime.runtime.turn import AgentTextStream
 from foomtime.schema import Schema, derive_method_parameters, derive_program_input, make_schema
@@ -90,6 +92,7 @@ __all__ = [
     "AgentState",
     "AgentTextStream",
     "AgentUsage",
+    "ApprovalRequest",
     "CallInstruction",
     "Document",
     "Duration",
@@ -153,6 +156,7 @@ __all__ = [
     "make_schema",
     "merge_config",
     "merge_config_chain",
+    "resume_run",
     "root_lineage",
     "run_program",
     "run_program_sync",

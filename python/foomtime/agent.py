@@ -24,9 +24,10 @@ from foomtime.middleware import ToolMiddleware, checked_middleware
 from foomtime.runtime import wording
 from foomtime.runtime.entry import run_sync
 from foomtime.runtime.gate import RequestPolicy
+from foomtime.runtime.handles import AgentProgramContext
 from foomtime.runtime.output import LLMToken
 from foomtime.runtime.passes import Pass, Passes
-from foomtime.runtime.run import Run, RunOptions, check_hooks
+from foomtime.runtime.run import Run, RunOptions, Signature, check_hooks
 from foomtime.runtime.toolbox import Exposure, Toolbox
 from foomtime.runtime.turn import Turn
 from foomtime.schema import Schema, schema_for
@@ -146,6 +147,7 @@ class Agent:
             self.toolbox,
             middleware=self._middleware,
             own_listener=self._on_event,
+            signature=Signature(parts if len(parts) == 1 else (parts,), None, schema),
         )
 
     @overload
@@ -173,7 +175,8 @@ class Agent:
             return await self.run(input)
 
         name = name or self.name
-        return Tool(name, ask, {"description": wording.ASK_AGENT.format(name=name), **options})
+        description = wording.ASK_AGENT.format(name=name)
+        return Tool(name, ask, {"description": description, "on_resume": "rerun", **options})
 
     async def _main(
         self,
@@ -185,9 +188,7 @@ class Agent:
         text, context = parts_text(parts), run.context
         for hook in self._on_start:
             await resolved(hook(AgentState(text, context, run.usage)))
-        if self._memory is not None and (
-            past := await resolved(self._memory.recall(context, text))
-        ):
+        if self._memory is not None and (past := await _recall(run, self._memory, text)):
             parts = (wording.RECALLED.format(text=past), *parts)
         try:
             result: Any = await Turn(
@@ -211,6 +212,16 @@ class Agent:
         for hook in self._on_end:
             await resolved(hook(AgentState(text, context, run.usage), result))
         return result
+
+
+async def _recall(run: Run[Any], memory: Memory, prompt: str) -> str:
+    async def recall() -> str:
+        return await resolved(memory.recall(run.context, prompt))
+
+    # What is recalled goes into the prompt, so a resumed run must get the same.
+    if run.entry is None:
+        return await recall()
+    return await AgentProgramContext(run).step("recall", recall, on_resume="retry")
 
 
 def _hook_functions(hooks: object) -> tuple[list[Callable[..., object]], ...]:

@@ -20,6 +20,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
+    from foomtime.approval import ApprovalRequest
+    from foomtime.compose.state import WorkflowResumeState
+    from foomtime.journal import EntryInfo
     from foomtime.usage import AgentUsage
 
 RepairChannel = Literal["args", "return", "dispatch"]
@@ -152,11 +155,30 @@ class FoomtimeSuspendedError(FoomtimeError):
 
     code = "suspended"
 
+    @property
+    def run_id(self) -> str:
+        return str(self.data.get("run_id", ""))
+
+    @property
+    def pending(self) -> tuple[ApprovalRequest, ...]:
+        """Every call that waits."""
+        return tuple(self.data.get("pending", ()))
+
 
 class FoomtimeResumeError(FoomtimeError):
     """A journaled run cannot safely go on."""
 
     code = "resume_failed"
+
+    @property
+    def reason(self) -> str:
+        """Such as `cut_off`, `drift`, `busy`, `fenced`, `damaged` or `storage`."""
+        return str(self.data.get("reason", ""))
+
+    @property
+    def entries(self) -> tuple[EntryInfo, ...]:
+        """Every effect that was cut off, or every entry that was not reached."""
+        return tuple(self.data.get("entries", ()))
 
 
 class SchemaError(FoomtimeError):
@@ -188,14 +210,34 @@ class PromptTemplateError(FoomtimeError):
 
     code = "prompt_template_invalid"
 
+    @property
+    def missing(self) -> tuple[str, ...]:
+        """Every variable that had no value."""
+        return tuple(self.data.get("missing", ()))
+
 
 class OutputParserError(FoomtimeError):
     """A model's text does not parse to the wanted type."""
 
     code = "output_unparsable"
 
+    def __init__(self, message: str = "", /, text: str = "", **data: Any) -> None:
+        super().__init__(message, **data)
+        self.text = text
+        """What the parser was given."""
+
 
 class WorkflowError(FoomtimeError):
     """A workflow step failed, or a saved state does not fit the workflow."""
 
     code = "workflow_failed"
+
+    def __init__(
+        self, message: str = "", /, resume_state: WorkflowResumeState | None = None, **data: Any
+    ) -> None:
+        super().__init__(message, **data)
+        self.step_id: str | None = data.get("step_id")
+        """The step that failed, if one did."""
+        # Typed so that the usual handler needs no check.
+        self.resume_state: WorkflowResumeState | Any = resume_state
+        """Where to go on from; `None` where no state exists, as for damaged JSON."""

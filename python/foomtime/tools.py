@@ -13,28 +13,38 @@ from functools import cached_property, partial
 from typing import (
     Any,
     Generic,
+    Literal,
     ParamSpec,
     Protocol,
     TypeAlias,
     TypedDict,
     TypeVar,
     Unpack,
+    get_args,
     overload,
 )
 
 from typing_extensions import TypeForm
 
+from foomtime.approval import Approver, after_approval
 from foomtime.calling import in_thread
 from foomtime.config import did_you_mean
 from foomtime.context import RunContext, ToolContext, new_id, root_lineage
 from foomtime.errors import FoomtimeConfigError, SchemaError, ToolValidationError
-from foomtime.middleware import ToolMiddleware, checked_middleware, compose_tool_middleware
+from foomtime.middleware import (
+    ToolHandler,
+    ToolMiddleware,
+    checked_middleware,
+    compose_tool_middleware,
+)
 from foomtime.schema import FunctionSpec, Schema, capture_scope, describe_function, schema_for
 
 P = ParamSpec("P")
 A = TypeVar("A")
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
+
+OnResume: TypeAlias = Literal["skip", "retry", "rerun"]
 
 RESERVED_PREFIX = "foom_"
 # The strictest provider's rule, so that a tool works with them all.
@@ -52,6 +62,13 @@ class ToolOptions(TypedDict, total=False):
     thread: bool
     """Whether a sync body runs in a worker thread. Functions do by default; methods do not."""
     middleware: Sequence[ToolMiddleware]
+    approval: bool
+    """Each call waits for `approve=`, or for a decision in the journal."""
+    on_resume: OnResume
+    """In a resumed run, `skip` and `retry` give a finished call's result, and `rerun` calls again.
+
+    A call that was cut off waits for a person under `skip`, and runs again under `retry`.
+    """
     prompt_snippet: str
     """A line about the tool for the system prompt."""
     prompt_guidelines: Sequence[str]
@@ -75,6 +92,9 @@ class Tool(Generic[P, R]):
         self.function = function
         self.options = options
         self.parallel = options.get("parallel", False)
+        self.needs_approval = options.get("approval", False)
+        self.on_resume: OnResume | None = options.get("on_resume", None if method else "skip")
+        """`None` for a method that does not say: it may change `self`, so no default is right."""
         self.middleware = checked_middleware(options.get("middleware", ()))
         self._given_schema = schema
         self._method = method
@@ -99,6 +119,8 @@ class Tool(Generic[P, R]):
         return self._spec.description
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if self.needs_approval:
+            raise FoomtimeConfigError(f"{self.name} needs approval. Call it through invoke().")
         return self.function(*args, **kwargs)
 
     def __repr__(self) -> str:
@@ -108,11 +130,16 @@ class Tool(Generic[P, R]):
         return self
 
     @overload
-    async def invoke(self: Tool[P, Coroutine[Any, Any, T]], arguments: object = ...) -> T: ...
+    async def invoke(
+        self: Tool[P, Coroutine[Any, Any, T]], arguments: object = ..., *, approve: Approver = ...
+    ) -> T: ...
     @overload
-    async def invoke(self, arguments: object = ...) -> R: ...
-    async def invoke(self, arguments: object = "{}") -> Any:
-        """Validate `arguments` (JSON text or a mapping), and call the tool through middleware."""
+    async def invoke(self, arguments: object = ..., *, approve: Approver = ...) -> R: ...
+    async def invoke(self, arguments: object = "{}", *, approve: Approver | None = None) -> Any:
+        """Validate `arguments` (JSON text or a mapping), and call the tool through middleware.
+
+        `approve` is for a call outside any run. Inside one, the run's own approval applies.
+        """
         try:
             if isinstance(arguments, (str, bytes)):
                 checked = self.schema.validate_json(arguments)
@@ -124,10 +151,14 @@ class Tool(Generic[P, R]):
             ) from error
         route = active_route.get()
         if route is not None:
+            if approve is not None:
+                raise FoomtimeConfigError("Inside a run, pass approve= to the run, not to invoke.")
             return await route(self, checked)
         context = ToolContext(RunContext(None, root_lineage(self.name)), self.name, new_id())
-        handler = compose_tool_middleware(self.middleware, partial(self.handle, self.function))
-        return await handler(context, checked)
+        handler: ToolHandler = partial(self.handle, self.function)
+        if self.needs_approval:
+            handler = after_approval(approve, handler)
+        return await compose_tool_middleware(self.middleware, handler)(context, checked)
 
     async def handle(
         self, function: Callable[..., Any], context: ToolContext[Any], arguments: Any
@@ -283,3 +314,13 @@ def check_tool(name: str, function: object, options: Mapping[str, object]) -> No
         )
     if isinstance(options.get("prompt_guidelines"), str):
         raise FoomtimeConfigError(f"{name}: prompt_guidelines must be a list of lines.")
+    if not isinstance(options.get("approval", False), bool):
+        raise FoomtimeConfigError(f"{name}: approval is True or False. The run takes approve=.")
+    check_on_resume(name, options.get("on_resume", "skip"))
+
+
+def check_on_resume(name: str, on_resume: object) -> None:
+    if on_resume not in get_args(OnResume):
+        raise FoomtimeConfigError(
+            f"{name}: on_resume is one of {get_args(OnResume)}; got {on_resume!r}."
+        )

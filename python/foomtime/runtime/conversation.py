@@ -17,6 +17,7 @@ from foomtime.runtime.frame import log_failure
 from foomtime.runtime.toolbox import Toolbox
 
 if TYPE_CHECKING:
+    from foomtime.runtime.durable.turns import TurnEntry
     from foomtime.runtime.job import Job
     from foomtime.runtime.run import Run
 
@@ -30,7 +31,7 @@ model_override: ContextVar[Model | None] = ContextVar("foomtime_override", defau
 class Conversation:
     """Fixes the harness, the model and the system prompt. The harness opens on first use."""
 
-    __slots__ = ("_config", "_open", "_run", "options", "session", "turn")
+    __slots__ = ("_config", "_open", "_run", "entry", "options", "session", "turn")
 
     def __init__(self, run: Run[Any], config: AgentConfig, ending: str = "") -> None:
         system = system_prompt(config, run.toolbox, ending)
@@ -48,6 +49,8 @@ class Conversation:
         self.session: HarnessSession | None = None
         self.turn: Job[Any] | None = None
         """The latest turn of a session."""
+        self.entry: TurnEntry | None = None
+        """The latest turn's journal entry, which a fork keeps."""
 
     @property
     def model_name(self) -> str | None:

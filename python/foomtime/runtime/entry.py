@@ -13,7 +13,7 @@ from foomtime.errors import FoomtimeConcurrencyError, FoomtimeConfigError
 from foomtime.middleware import checked_middleware
 from foomtime.runtime.job import AgentResult
 from foomtime.runtime.program import NO_INPUT, Program, blueprint_of
-from foomtime.runtime.run import Run, RunOptions, enclosing_frame
+from foomtime.runtime.run import Run, RunOptions, Signature, enclosing_frame
 from foomtime.schema import Schema, describe_function, make_schema, object_schema
 from foomtime.tools import Tool, ToolOptions
 
@@ -122,6 +122,7 @@ def _start(program: Any, arguments: dict[str, Any], options: RunOptions) -> Run[
         blueprint.toolbox(instance),
         instance=instance,
         middleware=checked_middleware(instance.middleware),
+        signature=Signature(tuple(arguments.values()), blueprint.input_schema, blueprint.main),
     )
     instance._foomtime_run = run
     return run
@@ -152,7 +153,8 @@ def program_tool(cls: type[Program[Any]], name: str, options: ToolOptions) -> To
     else:
         schema, about = _under_name(parameter.name, given), main.__doc__ or ""
     description = inspect.cleandoc(vars(cls).get("__doc__") or about)
-    return Tool(name, run, {"description": description, **options}, schema=schema)
+    options = {"description": description, "on_resume": "rerun", **options}
+    return Tool(name, run, options, schema=schema)
 
 
 def _under_name(name: str, inner: Schema[Any]) -> Schema[dict[str, Any]]:

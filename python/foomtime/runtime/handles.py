@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from copy import copy
-from typing import Any, Generic, Protocol, Self, TypeVar, Unpack, get_args, overload
+from typing import Any, Generic, Protocol, Self, TypeVar, TypeVarTuple, Unpack, get_args, overload
 
 from typing_extensions import TypeForm
 
@@ -19,12 +19,15 @@ from foomtime.runtime.job import AgentResult
 from foomtime.runtime.limits import Cap, caps_declared_by
 from foomtime.runtime.output import LLMToken
 from foomtime.runtime.run import Run, check_hooks
+from foomtime.runtime.step import Step
 from foomtime.runtime.turn import AgentTextStream, ProseTurn, Turn, TurnKind
 from foomtime.schema import Schema, schema_for
+from foomtime.tools import OnResume
 from foomtime.trace.events import Annotation, Log, LogLevel
 from foomtime.usage import AgentUsage, UsageAccount
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 AnyHandle = TypeVar("AnyHandle", bound="Handle")
 AnyTurn = TypeVar("AnyTurn", bound=Turn[Any])
 
@@ -90,6 +93,46 @@ class Handle:
         """Have the model give a validated value of the type, or the `Schema`, `returns`."""
         return self._turn(Turn, "value", prompt, schema_for(returns), options)
 
+    @overload
+    def step(
+        self,
+        name: str,
+        function: Callable[[*Ts], Awaitable[T]],
+        /,
+        *arguments: *Ts,
+        on_resume: OnResume = ...,
+        returns: object = ...,
+    ) -> AgentResult[T]: ...
+    @overload
+    def step(
+        self,
+        name: str,
+        function: Callable[[*Ts], T],
+        /,
+        *arguments: *Ts,
+        on_resume: OnResume = ...,
+        returns: object = ...,
+    ) -> AgentResult[T]: ...
+    def step(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        /,
+        *arguments: Any,
+        on_resume: OnResume = "skip",
+        returns: Any = None,
+    ) -> AgentResult[Any]:
+        """Call `function(*arguments)` as an effect that a resumed run does not repeat.
+
+        Its recorded result is restored through the type `returns`, or its return annotation.
+        """
+        self._check_running()
+        schema = None if returns is None else schema_for(returns)
+        path, signal = self._per_call.get("path", ()), self._per_call.get("signal")
+        if label := self._per_call.get("label"):
+            path += (label,)
+        return Step(self._frame(), name, function, arguments, on_resume, schema, path, signal)
+
     @property
     def usage(self) -> AgentUsage:
         """What turns made through this handle have used; on `self.agent`, the whole run's."""
@@ -112,6 +155,7 @@ class Handle:
     def scope(self, name: str, **options: Unpack[AgentOptions]) -> AgentScope:
         """A named group of turns, with a span of its own in the trace."""
         scope = self._narrowed(AgentScope, options)
+        scope._per_call["path"] = (*self._per_call.get("path", ()), name)
         if parent := self._frame().span:
             scope._span = parent.child(scope._accounts[-1], "scope", name)
             self._run.open_scopes[scope._span] = None
@@ -143,14 +187,7 @@ class Handle:
         span = self._span if self._span and id(self._span.account) not in seen else frame.span
         return Frame(frame.run, frame.job, frame.config, caps, accounts, frame.depth, span)
 
-    def _turn(
-        self,
-        turn: type[AnyTurn],
-        kind: TurnKind,
-        prompt: Prompt,
-        schema: Schema[Any] | None,
-        options: AgentOptions,
-    ) -> AnyTurn:
+    def _check_running(self) -> None:
         run = self._run
         if run.closing:
             raise FoomtimeConcurrencyError(
@@ -162,6 +199,16 @@ class Handle:
             )
         if run.stop_reason is not None:
             raise run.stop_reason
+
+    def _turn(
+        self,
+        turn: type[AnyTurn],
+        kind: TurnKind,
+        prompt: Prompt,
+        schema: Schema[Any] | None,
+        options: AgentOptions,
+    ) -> AnyTurn:
+        self._check_running()
         handle = self._narrowed(Handle, options) if options else self
         return turn(
             handle._frame(),

@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 import warnings
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from foomtime.approval import Approver, no_approver
 from foomtime.calling import wait_out
 from foomtime.config import (
     DEFAULT_MAX_CONCURRENCY,
@@ -30,9 +31,12 @@ from foomtime.tools import active_route, is_async
 from foomtime.trace.events import Listener
 
 if TYPE_CHECKING:
+    from foomtime.journal import JournalLike
     from foomtime.runtime.conversation import Conversation
+    from foomtime.runtime.durable.runs import RunEntry
     from foomtime.runtime.program import Program
     from foomtime.runtime.toolbox import Toolbox
+    from foomtime.schema import Schema
 
 T = TypeVar("T", covariant=True)
 
@@ -51,6 +55,18 @@ class RunOptions(ConfigOptions, total=False):
     conversation_id: str | None
     middleware: Sequence[ToolMiddleware] | None
     run_id: str | None
+    journal: JournalLike | None
+    """A SQLite file or a Postgres URL. Running a `run_id` that it already has resumes that run."""
+    approve: Approver | None
+    """Asked before each call of a tool with `approval=True`."""
+
+
+class Signature(NamedTuple):
+    """What a journal needs to know a run again, and to give back its result."""
+
+    inputs: tuple[object, ...]
+    input_schema: Schema[Any] | None = None
+    returns: Schema[Any] | Callable[..., Any] | None = None
 
 
 _RUN_ONLY = RunOptions.__annotations__.keys() - ConfigOptions.__annotations__.keys()
@@ -58,6 +74,9 @@ _RUN_ONLY = RunOptions.__annotations__.keys() - ConfigOptions.__annotations__.ke
 
 class Run(Job[T]):
     """Runs `body`. Inside another run, it inherits that run's limits, context and trace."""
+
+    entry: RunEntry | None = None
+    """Its link to the journal, if it has one."""
 
     def __init__(
         self,
@@ -70,6 +89,7 @@ class Run(Job[T]):
         instance: Program[Any] | None = None,
         middleware: tuple[ToolMiddleware, ...] = (),
         own_listener: Listener | None = None,
+        signature: Signature | None = None,
     ) -> None:
         outer = enclosing_frame()
         super().__init__(live_job(outer.job) if outer else None)
@@ -111,6 +131,12 @@ class Run(Job[T]):
                 outer.depth,
                 None,
             )
+        if options.get("journal") is not None or (outer and outer.run.entry):
+            from foomtime.runtime.durable.runs import journal_run
+
+            self.entry = journal_run(self, options, signature)
+        elif toolbox.needing_approval and self.approver is None:
+            raise no_approver(toolbox.needing_approval[0])
         emit = span.emit if span else None
         for each in (listener, own_listener):
             if each is not None:
@@ -129,6 +155,9 @@ class Run(Job[T]):
         )
         self.harnesses: Mapping[str, OpenSession] = options.get("harnesses") or {}
         self.default_harness: str | None = options.get("default_harness")
+        self.approver: Approver | None = options.get("approve")
+        if self.approver is not None and not callable(self.approver):
+            raise FoomtimeConfigError(f"approve must be a function; got {self.approver!r}.")
         if parent is None:
             self.default_slots: Cap = Cap(SLOTS, DEFAULT_MAX_CONCURRENCY)
         else:
@@ -136,6 +165,7 @@ class Run(Job[T]):
             self.run_middleware = parent.run_middleware + self.run_middleware
             self.harnesses = {**parent.harnesses, **self.harnesses}
             self.default_harness = self.default_harness or parent.default_harness
+            self.approver = self.approver or parent.approver
 
     def here(self) -> Frame:
         """This run's view of the calling code, which may be inside a nested run."""
@@ -158,7 +188,9 @@ class Run(Job[T]):
 
     async def _work(self) -> T:
         active_route.set(invoke_in_run)
-        result = await self._body(self)
+        result: T = await (
+            self._body(self) if self.entry is None else self.entry.perform(self._body)
+        )
         if forgotten := sum(not job.claimed and not job.closing for job in self.children):
             warnings.warn(
                 f"{self.name} ended with {forgotten} turn(s) that nobody awaited, which were "
@@ -183,6 +215,8 @@ class Run(Job[T]):
             self.open_scopes.clear()
             if self.frame.span is not None:
                 self.frame.span.end(error)
+            if self.entry is not None:
+                await self.entry.end(error, result)
 
 
 def enclosing_frame() -> Frame | None:

@@ -37,6 +37,7 @@ class Toolbox:
                 raise FoomtimeConfigError(f"Two tools are named {name!r}. Rename one of them.")
             self.exposures[name] = exposure
             self.specs[name] = tool_spec(exposure.tool)
+        self.needing_approval = [n for n, e in self.exposures.items() if e.tool.needs_approval]
         self.has_control = has_control
         """A program has all the control tools; an agent has only `foom_return`."""
         self.methods = [self.specs[n] for n, e in self.exposures.items() if not e.native]

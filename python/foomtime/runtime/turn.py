@@ -70,6 +70,7 @@ class Turn(Job[T]):
         session: Conversation | None = None,
         *,
         label: str | None = None,
+        path: tuple[str, ...] = (),
         on_token: Callable[[LLMToken], object] | None = None,
         signal: asyncio.Event | None = None,
         policy: RequestPolicy = DEFAULT_POLICY,
@@ -113,6 +114,7 @@ class Turn(Job[T]):
         self.output = Output(self, on_token)
         self.dispatcher = Dispatcher(self)
         self.gate = Gate(self)
+        self.entry = None if run.entry is None else run.entry.turn(self, prompt, label, path)
         if session is not None:
             self._join(session)
         self._start(signal)
@@ -140,12 +142,17 @@ class Turn(Job[T]):
                 limit=limit,
             )
         await self._let_stopped_turn_end()
+        if self.entry is not None:
+            await self.entry.begin()
         session = await self.conversation.open()
         request_type = TurnRequest if getattr(session, "uses_gate", False) else UngatedTurnRequest
         prompt = self._prompt
         while True:
             try:
-                result = await request_type(self, prompt).run_on(session)
+                if self.entry is None:
+                    result = await request_type(self, prompt).run_on(session)
+                else:
+                    result = await self.entry.run_on(session, prompt, request_type)
             except Exception:
                 if dispatcher.failure is None:
                     raise
@@ -231,6 +238,8 @@ class Turn(Job[T]):
 
     async def _close(self, error: BaseException | None, result: Any) -> None:
         self.allowance.close()
+        if self.entry is not None:
+            self.entry.end(error)
         self.output.wake_readers()
         try:
             if self._in_session:

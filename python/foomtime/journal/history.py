@@ -1,0 +1,220 @@
+"""What a run's records add up to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
+
+import msgspec
+
+from foomtime.approval import ApprovalRequest
+from foomtime.journal import records as r
+from foomtime.usage import AgentUsage, UsageAccount, UsageDelta
+
+OPENING, ENDING = -2, -1
+Mark: TypeAlias = tuple[str, int]
+"""A moment of an entry: its id, and `OPENING`, `ENDING` or the number of a reply."""
+
+
+class Recorded:
+    """All that is known of one entry."""
+
+    asked: str | None = None
+    decision: r.Decided | None = None
+    began: r.Began | None = None
+    """Set while an effect is unfinished."""
+    entered = False
+    """Its effect was started at some time."""
+    outcome: r.Returned | None = None
+    failure: r.Failed | None = None
+    stands = False
+    """The program went on after `failure`."""
+    delegated = False
+    forgotten = False
+    optional = False
+    """A resume need not reach it."""
+    reservation: r.Reserved | None = None
+    cost = 0
+    tokens = 0
+    """With `cost`, what it counts for against caps."""
+
+    def __init__(self, opened: r.Opened, parent: Recorded | None) -> None:
+        self.id = opened.id
+        self.opened = opened
+        self.parent = parent
+        self.children: list[Recorded] = []
+        self.replies: list[r.Replied] = []
+        self.exchanges: list[r.Exchanged] = []
+        self.spends: list[r.Spent] = []
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether it is an effect whose body will not run again."""
+        return self.outcome is not None or (self.entered and self.stands)
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether it may have had its effect, and only a person can tell."""
+        return self.began is not None and not self.began.retry and not self.forgotten
+
+    def walk(self) -> Iterator[Recorded]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def ancestors(self) -> Iterator[Recorded]:
+        """Nearest first."""
+        entry = self.parent
+        while entry is not None:
+            yield entry
+            entry = entry.parent
+
+    def request(self) -> ApprovalRequest:
+        arguments = msgspec.json.decode(self.asked or "null")
+        return ApprovalRequest(self.id, self.opened.name, arguments)
+
+    def _settle(self, cost_is_known: bool, tokens_are_known: bool) -> None:
+        if (held := self.reservation) is not None:
+            self.reservation = None
+            self.cost += 0 if cost_is_known else held.cost
+            self.tokens += 0 if tokens_are_known else held.tokens
+
+
+class History:
+    """The fold of a run's log."""
+
+    def __init__(self, batches: Iterable[list[r.Record]] = ()) -> None:
+        self.entries: dict[str, Recorded] = {}
+        """In the order of their opening, so parents come first."""
+        self.last_ending = r.Ended()
+        self._marks: dict[Mark, int] = {}
+        self._passed_by: dict[str, str] = {}
+        for number, batch in enumerate(batches):
+            for record in batch:
+                if isinstance(record, r.Ended):
+                    self._end(record)
+                else:
+                    self._add(record, number)
+        for entry in self.entries.values():
+            entry._settle(False, False)
+            # A limit cut that reply off, and the limit may have been raised since.
+            if entry.failure and entry.replies and entry.replies[-1].stop in _CUT_OFF:
+                del self._marks[entry.id, entry.replies.pop().step]
+
+    def _add(self, record: r.Record, batch: int) -> None:
+        assert not isinstance(record, r.Ended)
+        if isinstance(record, r.Opened):
+            parent = self.entries.get(record.parent)
+            entry = self.entries[record.id] = Recorded(record, parent)
+            if parent is not None:
+                parent.children.append(entry)
+            self._mark(record.id, OPENING, batch)
+            return
+        entry = self.entries[record.id]
+        match record:
+            case r.Spent():
+                entry.spends.append(record)
+                entry.cost += record.usage.get("cost_picos", 0)
+                entry.tokens += record.usage.get("output_tokens", 0)
+            case r.Replied():
+                entry.replies[record.step :] = [record]
+                entry.failure, entry.stands = None, False
+                self._mark(entry.id, record.step, batch)
+            case r.Reserved():
+                entry._settle(False, False)
+                entry.reservation = record
+            case r.Released():
+                entry._settle(record.cost, record.tokens)
+            case r.Began():
+                entry.began, entry.entered = record, True
+                entry.failure, entry.stands = None, False
+            case r.Returned() if entry.outcome is None:
+                entry.outcome, entry.began = record, None
+                entry.failure, entry.stands = None, False
+                self._mark(entry.id, ENDING, batch)
+            case r.Failed():
+                entry.failure = record
+                self._mark(entry.id, ENDING, batch)
+            case r.Passed():
+                for failed in record.failures:
+                    self.entries[failed].stands = self.entries[failed].failure is not None
+                    self._passed_by[failed] = entry.id
+            case r.Delegated():
+                entry.delegated = True
+            case r.Exchanged():
+                self._mark(entry.id, len(entry.exchanges), batch)
+                entry.exchanges.append(record)
+                entry.failure, entry.stands = None, False
+            case r.Asked():
+                entry.asked = record.arguments
+            case r.Decided() if entry.decision is None:
+                entry.decision = record
+            case r.Reopened():
+                entry.began, entry.failure, entry.stands = None, None, False
+            case r.Forgotten():
+                for each in entry.walk():
+                    each.forgotten = each.optional = True
+
+    def _mark(self, id: str, moment: int, batch: int) -> None:
+        self._marks.pop((id, moment), None)
+        self._marks[id, moment] = batch
+
+    def _end(self, ending: r.Ended) -> None:
+        """What ended the run is tried again, so what its handlers did may not be reached again."""
+        self.last_ending = ending
+        handlers = set()
+        for id in ending.fatal:
+            self.entries[id].stands = False
+            if id in self._passed_by:
+                handlers.add(self._passed_by.pop(id))
+        for entry in self.entries.values() if handlers else ():
+            opened = entry.opened
+            if not handlers.isdisjoint((opened.id, opened.parent, opened.after.partition("/")[0])):
+                handlers.add(entry.id)
+                entry.optional = True
+
+    def reachable(self) -> dict[str, Recorded]:
+        """The entries that a resume can come to: those outside effects that are over."""
+        found: dict[str, Recorded] = {}
+        for id, entry in self.entries.items():
+            parent = entry.parent
+            if parent is None or (parent.id in found and not parent.is_closed):
+                found[id] = entry
+        return found
+
+    def timeline(self, reachable: dict[str, Recorded]) -> list[tuple[Mark, int]]:
+        """The moments that a resume will go through again, in order, each with its commit."""
+        expected = set()
+        for id, entry in reachable.items():
+            parent = entry.parent
+            inside = parent is None or (parent.id in expected and not parent.delegated)
+            if inside and not entry.optional:
+                expected.add(id)
+        return [
+            (mark, batch)
+            for mark, batch in self._marks.items()
+            if mark[0] in expected and (mark[1] != ENDING or _ends_again(reachable[mark[0]]))
+        ]
+
+    def cut_off(self) -> list[Recorded]:
+        """The effects that stop a resume until a person resolves them."""
+        return [e for e in self.reachable().values() if e.is_cut_off and not e.stands]
+
+    def undecided(self) -> list[Recorded]:
+        return [e for e in self.entries.values() if e.asked is not None and e.decision is None]
+
+
+_CUT_OFF = ("max_tokens", "context_full")
+
+
+def _ends_again(entry: Recorded) -> bool:
+    return entry.outcome is not None or bool(entry.stands and entry.failure and entry.failure.error)
+
+
+def usage_of(entries: Iterable[Recorded]) -> AgentUsage:
+    """What the requests of `entries` reported, over all attempts."""
+    account = UsageAccount()
+    for entry in entries:
+        for spent in entry.spends:
+            account.add(UsageDelta(**spent.usage))
+    return account.usage

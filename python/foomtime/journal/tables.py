@@ -1,0 +1,203 @@
+"""Every query, written once for both databases."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, Literal, TypeAlias
+from zlib import crc32
+
+import msgspec
+
+from foomtime.context import new_id
+from foomtime.errors import FoomtimeInputError
+from foomtime.journal import records
+from foomtime.journal.database import Database, damaged
+from foomtime.journal.history import History
+
+RunStatus: TypeAlias = Literal[
+    "queued", "running", "interrupted", "suspended", "blocked", "failed", "cancelled", "finished"
+]
+
+
+class Start(msgspec.Struct, omit_defaults=True):
+    """What a run was started with."""
+
+    fingerprint: str | None = None
+    """A digest of the input; `None` until a queued run begins."""
+    input: str | None = None
+    """As JSON; `None` where the program takes none."""
+    input_is_lost: bool = False
+    """JSON could not hold the input as it was."""
+    source: str | None = None
+    """The program, as `FILE:NAME`."""
+    options: dict[str, Any] = {}
+    """The run's own model name and limits."""
+    task_queue: str | None = None
+    """Set where Temporal schedules it."""
+
+
+class RunInfo(msgspec.Struct, frozen=True):
+    """One run of a journal. Times are in seconds since the epoch."""
+
+    run_id: str
+    name: str
+    status: RunStatus
+    created: float
+    updated: float
+    cost_usd: float | None
+    """As of the end of its last attempt."""
+    error: str | None
+
+
+class RunRow(msgspec.Struct):
+    info: RunInfo
+    uid: str
+    """Tells it from a deleted run of the same id."""
+    epoch: int
+    start: Start
+    result: records.Value | None
+
+
+_INFO = "run_id, name, status, created, updated, cost_usd, error"
+
+
+def list_runs(database: Database) -> list[RunInfo]:
+    return [RunInfo(*row) for row in database.rows(f"SELECT {_INFO} FROM foomtime_runs ORDER BY 4")]
+
+
+def find_run(database: Database, run_id: str, *, lock: bool = False) -> RunRow | None:
+    query = f"SELECT {_INFO}, uid, epoch, start, result FROM foomtime_runs WHERE run_id = ?"
+    for *info, uid, epoch, start, result in database.rows(query + database.row_lock * lock, run_id):
+        try:
+            value = result and msgspec.json.decode(_checked(result), type=records.Value)
+            started = msgspec.json.decode(_checked(start), type=Start)
+        except (ValueError, TypeError) as error:
+            raise damaged(database.name, f"run {run_id!r}: {error}") from error
+        return RunRow(RunInfo(*info), uid, epoch, started, value)
+    return None
+
+
+def get_run(database: Database, run_id: str, *, lock: bool = False) -> RunRow:
+    if (row := find_run(database, run_id, lock=lock)) is None:
+        raise FoomtimeInputError(
+            f"The journal {database.name} has no run {run_id!r}. `foomtime runs list` names them."
+        )
+    return row
+
+
+def _sealed(value: object) -> bytes:
+    data = msgspec.json.encode(value)
+    return b"%08x%b" % (crc32(data), data)
+
+
+def _checked(sealed: bytes) -> bytes:
+    if int(sealed[:8], 16) != crc32(data := sealed[8:]):
+        raise ValueError("a checksum does not match")
+    return data
+
+
+def add_run(database: Database, run_id: str, name: str, start: Start) -> bool:
+    """Queue a run, unless the id is taken."""
+    now = time.time()
+    return bool(
+        database.change(
+            "INSERT INTO foomtime_runs (run_id, uid, name, status, epoch, created, updated, start) "
+            "VALUES (?, ?, ?, 'queued', 0, ?, ?, ?) ON CONFLICT (run_id) DO NOTHING",
+            *(run_id, new_id(), name, now, now, _sealed(start)),
+        )
+    )
+
+
+def shut_out(database: Database, row: RunRow) -> None:
+    """Begin a new epoch, in which no earlier writer can write."""
+    row.epoch += 1
+    database.change("UPDATE foomtime_runs SET epoch = ? WHERE uid = ?", row.epoch, row.uid)
+
+
+def take_run(database: Database, row: RunRow, status: RunStatus = "running") -> None:
+    shut_out(database, row)
+    database.change(
+        "UPDATE foomtime_runs SET status = ?, error = NULL, updated = ?, start = ? WHERE uid = ?",
+        *(status, time.time(), _sealed(row.start), row.uid),
+    )
+
+
+def append(database: Database, row: RunRow, number: int, batch: bytes) -> bool:
+    """Add a batch of records. False where another writer has taken the run."""
+    return bool(
+        database.change(
+            "INSERT INTO foomtime_batches SELECT uid, ?, epoch, ?, ? FROM foomtime_runs "
+            f"WHERE uid = ? AND epoch = ?{database.row_lock}",
+            *(number, crc32(batch), batch, row.uid, row.epoch),
+        )
+    )
+
+
+def end_run(
+    database: Database,
+    row: RunRow,
+    status: RunStatus,
+    cost_usd: float | None,
+    error: str | None,
+    result: records.Value | None,
+) -> bool:
+    return bool(
+        database.change(
+            "UPDATE foomtime_runs SET status = ?, updated = ?, cost_usd = ?, error = ?, result = ? "
+            "WHERE uid = ? AND epoch = ?",
+            *(status, time.time(), cost_usd, error, result and _sealed(result), row.uid, row.epoch),
+        )
+    )
+
+
+def answer(database: Database, row: RunRow, entry: str, record: records.Record) -> bool:
+    """Add a person's word on an entry. It follows all that the current epoch writes."""
+    batch = records.encode([record])
+    return bool(
+        database.change(
+            "INSERT INTO foomtime_answers VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            *(row.uid, row.epoch, entry, crc32(batch), batch),
+        )
+    )
+
+
+def delete_run(database: Database, row: RunRow) -> None:
+    for table in ("runs", "batches", "answers"):
+        database.change(f"DELETE FROM foomtime_{table} WHERE uid = ?", row.uid)
+
+
+class Log(msgspec.Struct):
+    """A run's rows as they were read. Decoding waits until the transaction is over."""
+
+    database_name: str
+    run_id: str
+    batches: list[tuple[int, bytes]]
+    """Each with its epoch."""
+    answers: list[tuple[int, bytes]]
+
+    def history(self) -> History:
+        ordered = sorted([*self.batches, *self.answers], key=lambda batch: batch[0])
+        try:
+            return History(records.decode(batch) for _, batch in ordered)
+        except (ValueError, KeyError) as error:
+            raise damaged(self.database_name, f"run {self.run_id!r}: {error!r}") from error
+
+
+def read_log(database: Database, row: RunRow) -> Log:
+    query = "SELECT epoch, checksum, records, number FROM foomtime_batches WHERE uid = ? ORDER BY 4"
+    rows = database.rows(query, row.uid)
+    if any(each[3] != number for number, each in enumerate(rows)):
+        raise damaged(database.name, f"run {row.info.run_id!r} lacks some of its records")
+    batches = _verified(database, row, rows)
+    return Log(database.name, row.info.run_id, batches, read_answers(database, row))
+
+
+def read_answers(database: Database, row: RunRow) -> list[tuple[int, bytes]]:
+    query = "SELECT epoch, checksum, records FROM foomtime_answers WHERE uid = ?"
+    return _verified(database, row, database.rows(query, row.uid))
+
+
+def _verified(database: Database, row: RunRow, rows: Any) -> list[tuple[int, bytes]]:
+    if any(not isinstance(each[2], bytes) or crc32(each[2]) != each[1] for each in rows):
+        raise damaged(database.name, f"run {row.info.run_id!r}: a checksum does not match")
+    return [(each[0], each[2]) for each in rows]

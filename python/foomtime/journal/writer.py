@@ -1,0 +1,204 @@
+"""One attempt's hold on a run: the lock, the epoch, and group commit."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+
+from foomtime.errors import FoomtimeError, FoomtimeResumeError
+from foomtime.journal import records, tables
+from foomtime.journal.api import Journal, lock_or_refuse
+from foomtime.journal.database import Database, unusable
+from foomtime.journal.records import Record
+from foomtime.journal.store import Store
+from foomtime.journal.tables import Log, RunRow, RunStatus, Start
+
+_MAX_IDLE_RECORDS = 1_000
+
+
+class Writer:
+    """Records keep their order. Those added during one commit all go into the next."""
+
+    row: RunRow
+
+    def __init__(
+        self, journal: Journal, run_id: str, on_failure: Callable[[FoomtimeError], None]
+    ) -> None:
+        self._journal = journal
+        self._run_id = run_id
+        self._on_failure = on_failure
+        self._loop = asyncio.get_running_loop()
+        self._store = Store.acquire(journal.location)
+        self._records: list[Record] = []
+        self._waiters: list[asyncio.Future[None]] = []
+        self._number = 0
+        self._flushing = False
+        self._opening = self._locked = False
+        self._failed = False
+        self.is_writing = False
+        """False for a replay, for a run that had finished, and after the close."""
+
+    async def open(self, name: str, start: Start) -> Log:
+        """Take the run, adding it if it is new, and read what it has."""
+        if self._journal.mode == "replay":
+            reading = self._store.submit(partial(self._read, name, start), "read")
+        else:
+            reading = self._store.submit(partial(self._take, name, start), "create")
+        self._opening = True
+        try:
+            return await asyncio.wrap_future(reading)
+        finally:
+            self._opening = not reading.done()
+
+    def _read(self, name: str, start: Start, database: Database) -> Log:
+        self.row = tables.get_run(database, self._run_id)
+        _check_same(self.row, name, start)
+        return tables.read_log(database, self.row)
+
+    def _take(self, name: str, start: Start, database: Database) -> Log:
+        tables.add_run(database, self._run_id, name, start)
+        row = self.row = tables.get_run(database, self._run_id, lock=True)
+        _check_same(row, name, start)
+        log = tables.read_log(database, row)
+        if row.info.status != "finished" or row.result is None:
+            lock_or_refuse(self._store, database, self._run_id, self._journal.mode == "take_over")
+            self._locked = True
+            start.task_queue = row.start.task_queue
+            start.source = start.source or row.start.source
+            row.start = start
+            tables.take_run(database, row)
+            self._number = len(log.batches)
+            self.is_writing = True
+        return log
+
+    def add(self, record: Record) -> None:
+        """It is stored with the next commit."""
+        if self.is_writing:
+            self._records.append(record)
+            if len(self._records) > _MAX_IDLE_RECORDS:
+                self.flush_soon()
+
+    def flush_soon(self) -> None:
+        if not self._flushing:
+            self._flushing = True
+            self._loop.call_soon(self._flush)
+
+    def commit(self) -> asyncio.Future[None]:
+        """Ends when all that was added is on disk. It is cancelled if that cannot happen."""
+        waiter = self._loop.create_future()
+        if self._failed or not self.is_writing:
+            waiter.cancel()
+        else:
+            self._waiters.append(waiter)
+            self.flush_soon()
+        return waiter
+
+    def _flush(self) -> None:
+        waiters, self._waiters = self._waiters, []
+        try:
+            written = self._submit(lambda _: True)
+        except FoomtimeError as error:
+            written = Future()
+            written.set_exception(error)
+        written.add_done_callback(partial(self._report, waiters))
+
+    def _submit(self, then: Callable[[Database], bool]) -> Future[bool]:
+        pending, self._records = self._records, []
+        try:
+            batch = records.encode(pending)
+        except (TypeError, ValueError) as error:
+            raise unusable(self._journal.name, f"a reply has no JSON form: {error}") from error
+        row, number = self.row, self._number
+        self._number += 1
+        return self._store.submit(
+            lambda database: (
+                not self._failed and tables.append(database, row, number, batch) and then(database)
+            ),
+            "append",
+        )
+
+    def _report(self, waiters: list[asyncio.Future[None]], written: Future[bool]) -> None:
+        """On the store's thread, so that no later batch follows one that was lost."""
+        self._failed = self._failed or written.exception() is not None or not written.result()
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._flushed, waiters, written)
+
+    def _flushed(self, waiters: list[asyncio.Future[None]], written: Future[bool]) -> None:
+        if (error := self._error_of(written)) is not None:
+            self._on_failure(error)
+            for waiter in waiters + self._waiters:
+                waiter.cancel()
+            return
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+        self._flushing = False
+        if self.is_writing and (self._waiters or self._records):
+            self.flush_soon()
+
+    def _error_of(self, written: Future[bool]) -> FoomtimeError | None:
+        if (error := written.exception()) is not None:
+            return (
+                error if isinstance(error, FoomtimeError) else unusable(self._journal.name, error)
+            )
+        if written.result():
+            return None
+        return FoomtimeResumeError(
+            f"The run {self._run_id!r} was taken over by another process, or deleted, so this "
+            "one has stopped.",
+            reason="fenced",
+        )
+
+    async def decisions(self) -> list[records.Decided]:
+        """What people have decided, also since this attempt began."""
+        reading = self._store.submit(lambda db: tables.read_answers(db, self.row), "read")
+        answers = [records.decode(batch)[0] for _, batch in await asyncio.wrap_future(reading)]
+        return [answer for answer in answers if isinstance(answer, records.Decided)]
+
+    async def end(
+        self,
+        status: RunStatus,
+        cost_usd: float | None,
+        error: str | None,
+        result: records.Value | None,
+    ) -> None:
+        """Store the last records, and how the attempt ended."""
+        if self.is_writing and not self._failed:
+            self.is_writing = False
+            ended = self._submit(
+                lambda db: tables.end_run(db, self.row, status, cost_usd, error, result)
+            )
+            with suppress(Exception):
+                await asyncio.wrap_future(ended)
+            if (failure := self._error_of(ended)) is not None:
+                raise failure
+
+    def release(self) -> asyncio.Future[None]:
+        """Let go of the run and the store, whatever became of `open`."""
+        self.is_writing = False
+        for waiter in self._waiters:
+            waiter.cancel()
+        if self._opening or self._locked:
+            self._store.submit(self._unlock, "read")
+        return asyncio.wrap_future(self._store.release())
+
+    def _unlock(self, database: Database) -> None:
+        if self._locked:
+            self._store.unlock(database, self._run_id, shared=self._journal.mode == "take_over")
+
+
+def _check_same(row: RunRow, name: str, start: Start) -> None:
+    run_id, began = row.info.run_id, time.strftime("%F %T", time.localtime(row.info.created))
+    if row.info.name != name:
+        problem = f"is a run of {row.info.name}, not of {name}"
+    elif row.start.fingerprint not in (None, start.fingerprint):
+        problem = f"began at {began} with another input"
+    else:
+        return
+    raise FoomtimeResumeError(
+        f"The run {run_id!r} {problem}. Use a new run_id, or delete that run.", reason="mismatch"
+    )

@@ -1,0 +1,287 @@
+"""Journaled steps and tool calls: approval, then the intent, the effect and its result."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from foomtime.approval import ApprovalRequest, Approver, ask, check_unchanged, denial
+from foomtime.calling import CancelledAfterFinishing
+from foomtime.context import ToolContext
+from foomtime.errors import FoomtimeConfigError, FoomtimeResumeError, ToolError
+from foomtime.journal import records
+from foomtime.journal.history import ENDING, Recorded, usage_of
+from foomtime.middleware import ToolHandler, ToolMiddleware, compose_tool_middleware
+from foomtime.runtime.durable import places, values
+from foomtime.runtime.durable.entry import Entry
+from foomtime.runtime.durable.recorder import Recorder
+from foomtime.runtime.durable.turns import TurnEntry
+from foomtime.runtime.durable.values import Returns, canonical, detail, digest
+from foomtime.runtime.frame import current_frame
+from foomtime.schema import dump_json
+from foomtime.tools import OnResume, Tool
+
+Work = Callable[[], Awaitable[Any]]
+
+ALREADY_CALLED = (
+    "Not run. This task was interrupted, and these calls had been made by then:\n{calls}\n"
+    "Do not repeat them. If yours is a further call, and not one of those, send it again."
+)
+
+
+class _Effect(Entry):
+    on_resume: OnResume
+    returns: Returns
+    is_typed = True
+    """Code reads its result, and not only a model."""
+
+    async def _perform(self, work: Work) -> Any:
+        recorded, recorder = self.recorded, self.recorder
+        if self.on_resume == "rerun":
+            await self._get_approval()
+            with places.inside(self):
+                return await work()
+        try:
+            if recorded is not None and recorded.is_closed:
+                self._book(recorded)
+            if recorded is not None and recorded.outcome is not None:
+                await recorder.pacer.wait_for((self.id, ENDING))
+                return self._restored(recorded.outcome)
+            await self._get_approval()
+            await self._get_clearance()
+        except BaseException as error:
+            if recorded is not None and recorded.stands:
+                self.fail(error)
+            raise
+        try:
+            await self.record(records.Began(self.id, self.on_resume == "retry"))
+        except asyncio.CancelledError:
+            recorder.writer.add(records.Reopened(self.id))
+            raise
+        return await self._carry_out(work)
+
+    async def _get_approval(self) -> None:
+        pass
+
+    async def _get_clearance(self) -> None:
+        recorded, recorder = self.recorded, self.recorder
+        if recorded and recorded.entered and not (recorded.stands or recorder.is_replay):
+            return recorder.check()  # held back, it would wait for the entries inside itself
+        await self.go_live()
+        if recorded is not None and recorded.is_cut_off:
+            recorder.halt(recorder.cut_off([recorded]))
+        return await recorder.clearance(self)
+
+    async def _carry_out(self, work: Work) -> Any:
+        try:
+            with places.inside(self):
+                result = await work()
+        except ToolError as error:
+            await self.record(records.Returned(self.id, error=values.store_error(error)))
+            raise
+        except CancelledAfterFinishing as cancelled:
+            with suppress(FoomtimeConfigError):
+                stored = values.store(cancelled.result, self.returns, exactly=self.is_typed)
+                self.recorder.writer.add(records.Returned(self.id, stored))
+                self.recorder.writer.flush_soon()
+            raise
+        except BaseException as error:
+            self.fail(error)
+            raise
+        try:
+            stored = values.store(result, self.returns, exactly=self.is_typed)
+        except FoomtimeConfigError as error:
+            self.recorder.halt(self._unstorable(f"has no JSON form. {error}"))
+        await self.record(records.Returned(self.id, stored))
+        if self.is_typed and stored.form == "inexact":
+            self.recorder.halt(
+                self._unstorable(
+                    f"would not come back from the journal as the same {type(result).__name__}. "
+                    "Annotate the function's return type, or give the step returns=, and resume."
+                )
+            )
+        return result
+
+    def _unstorable(self, problem: str) -> FoomtimeConfigError:
+        return FoomtimeConfigError(f"{self.name} has run, but its result {problem}")
+
+    def _restored(self, outcome: records.Returned) -> Any:
+        if outcome.value is None:
+            assert outcome.error is not None
+            raise self.restored_error(outcome.error)
+        if not self.is_typed:
+            return values.for_the_model(outcome.value)
+        try:
+            return values.restore_or_explain(outcome.value, self.returns, str(self))
+        except FoomtimeResumeError as error:
+            self.recorder.halt(error)
+
+    def _book(self, recorded: Recorded) -> None:
+        """The turns inside it are not made again, but they were paid for."""
+        if recorded.children and (frame := current_frame.get()) is not None:
+            usage = usage_of(recorded.walk())
+            for account in frame.accounts:
+                account.add(usage)
+            spending = self.recorder.spending
+            for inner in recorded.walk():
+                spending.charge(spending.narrower(frame.caps), inner)
+
+
+class StepEntry(_Effect):
+    kind = "step"
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        name: str,
+        path: tuple[str, ...],
+        arguments: tuple[object, ...],
+        on_resume: OnResume,
+        returns: Returns,
+    ) -> None:
+        content = canonical(arguments)
+        super().__init__(recorder, name)
+        self.on_resume, self.returns = on_resume, returns
+        self.is_opaque = not arguments and on_resume != "rerun"
+        self._content = (path, name, content)
+
+    async def perform(self, work: Work) -> Any:
+        # The arguments are only digested: they may be a client, or a credential.
+        await self.claim(self._key(*self._content), "/".join(self._content[0]))
+        return await self._perform(work)
+
+
+class _Invocation(Entry):
+    """The program's own call of a tool. It stands where a turn would, to give it an id."""
+
+    kind = "invoke"
+
+
+class _Call(_Effect):
+    kind = "call"
+
+    def __init__(
+        self, recorder: Recorder, tool: Tool[..., Any], approver: Approver | None, arguments: Any
+    ) -> None:
+        self._shown = dump_json(arguments) if tool.needs_approval else None
+        super().__init__(recorder, tool.name)
+        self.on_resume = tool.on_resume or "skip"
+        self.returns = tool.function
+        self._approver = approver
+        self._arguments = arguments
+
+    async def perform(self, call_id: str, key: str, about: str, work: Work) -> Any:
+        try:
+            matcher = self.recorder.matcher
+            while (recorded := matcher.next_of(key)) and self._was_asked_otherwise(recorded):
+                self.recorder.writer.add(records.Forgotten(recorded.id))
+                self.recorder.reach(recorded)
+            self._become(recorded, call_id, key, about)
+            return await self._perform(work)
+        finally:
+            self.close()
+
+    def _was_asked_otherwise(self, recorded: Recorded) -> bool:
+        """A default or a validator may have changed the arguments since a person saw them."""
+        if self._shown is None or recorded.asked is None or recorded.entered:
+            return False
+        return _unordered(recorded.asked) != _unordered(self._shown)
+
+    async def _get_approval(self) -> None:
+        shown, recorded = self._shown, self.recorded
+        if shown is None or (recorded is not None and recorded.is_closed):
+            return
+        if recorded is not None and recorded.decision is not None:
+            reason = recorded.decision.denial
+        else:
+            await self._get_clearance()
+            await self.record(records.Asked(self.id, shown))
+            request = ApprovalRequest(self.id, self.name, msgspec.json.decode(shown))
+            if self._approver is None:
+                reason = await self.recorder.decision(self, request)
+            else:
+                reason = await ask(self._approver, request)
+                await self.record(records.Decided(self.id, reason))
+        if reason is not None:
+            raise denial(self.name, reason)
+        check_unchanged(self.name, shown, self._arguments)
+
+
+def _unordered(text: str) -> bytes:
+    return canonical(msgspec.json.decode(text))
+
+
+async def call_tool(
+    recorder: Recorder,
+    approver: Approver | None,
+    tool: Tool[..., Any],
+    layers: Sequence[ToolMiddleware],
+    handler: ToolHandler,
+    as_sent: str | None,
+    context: ToolContext[Any],
+    arguments: Any,
+) -> Any:
+    """Give the call an id that every attempt arrives at, and journal each use of `handler`."""
+    before = canonical(arguments) if layers or as_sent is None else b""
+    about = detail(before.decode() if as_sent is None else as_sent)
+
+    async def journaled(call_id: str, context: ToolContext[Any], final: Any) -> Any:
+        after = canonical(final) if layers else before
+        call = _Call(recorder, tool, approver, final)
+        call.is_typed = bool(layers) or as_sent is None
+        key = call_id if after == before else digest(call_id, after)
+        return await call.perform(call_id, key, about, partial(handler, context, final))
+
+    def through_middleware(call_id: str) -> Awaitable[Any]:
+        route = compose_tool_middleware(layers, partial(journaled, call_id))
+        return route(ToolContext(context.run, context.tool_name, call_id), arguments)
+
+    owner = places.current_strand(recorder, recorder.main_strand).owner
+    if as_sent is not None and isinstance(owner, TurnEntry):
+        return await through_middleware(_id_in_turn(owner, tool.name, as_sent))
+    invocation = _Invocation(recorder, tool.name)
+    try:
+        await invocation.claim(invocation._key(tool.name, before), about)
+        with places.inside(invocation):
+            return await through_middleware(digest(invocation.id))
+    finally:
+        invocation.close()
+
+
+def _id_in_turn(turn: TurnEntry, name: str, as_sent: str) -> str:
+    """By content, since a harness that owns its loop may make its calls in another order."""
+    content: object = as_sent
+    with suppress(ValueError):  # text that was mended
+        content = msgspec.json.decode(as_sent)
+    stem = digest(turn.id, name, content)
+    turn.calls[stem] += 1
+    call_id = stem if turn.calls[stem] == 1 else digest(stem, turn.calls[stem])
+    if turn.is_delegated and turn.recorded is not None:
+        _remind(turn, turn.recorded, name, call_id)
+    return call_id
+
+
+def _remind(turn: TurnEntry, recorded: Recorded, name: str, call_id: str) -> None:
+    """Such a harness begins its turn anew, and its model may word a finished call differently."""
+    if any(call.id == call_id for call in recorded.children):
+        return
+    untold = {
+        call.id: f"{name}({call.opened.detail}) gave: {_outcome_text(call.outcome)}"
+        for call in recorded.children
+        if call.opened.name == name and call.entered and call.id not in turn.told
+        if turn.recorder.matcher.is_unclaimed(call)
+    }
+    if untold:
+        turn.told.update(untold)
+        raise ToolError(ALREADY_CALLED.format(calls="\n".join(untold.values())))
+
+
+def _outcome_text(outcome: records.Returned | None) -> str:
+    if outcome is None:
+        return "no result. To finish it, send exactly that call."
+    return outcome.value.json if outcome.value else outcome.error.message if outcome.error else ""

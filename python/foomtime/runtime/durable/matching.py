@@ -1,0 +1,155 @@
+"""Which recorded entry, if any, a newly made one is.
+
+Content decides. Between entries of the same content, the place does. An entry recorded at another
+place is taken only once the task that stands there will not come for it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import Counter, defaultdict, deque
+from typing import TYPE_CHECKING, NoReturn
+
+from foomtime.errors import FoomtimeResumeError
+from foomtime.journal.history import History, Recorded
+from foomtime.runtime.durable.places import UNKNOWN, Place
+
+if TYPE_CHECKING:
+    from foomtime.runtime.durable.entry import Entry
+
+_POLL_SECONDS = 0.005
+
+
+class _Twins:
+    """The recorded entries of one key."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.unclaimed: dict[str, Recorded] = {}
+        self.by_place: dict[str, deque[Recorded]] = defaultdict(deque)
+        self.taken_from: set[str] = set()
+        """The places whose entry went to a task that stood elsewhere."""
+        self.firsts = 0
+        """How many were the first entry of their task."""
+
+    def add(self, recorded: Recorded) -> None:
+        self.count += 1
+        self.firsts += "/" in recorded.opened.after
+        self.unclaimed[recorded.id] = recorded
+        self.by_place[recorded.opened.after].append(recorded)
+
+    def earliest(self) -> Recorded | None:
+        return next(iter(self.unclaimed.values()), None)
+
+    def take(self, recorded: Recorded) -> Recorded:
+        del self.unclaimed[recorded.id]
+        self.by_place[recorded.opened.after].remove(recorded)
+        return recorded
+
+
+class Matcher:
+    def __init__(self, history: History, reachable: dict[str, Recorded]) -> None:
+        self._entries = history.entries
+        self._twins: dict[str, _Twins] = defaultdict(_Twins)
+        for recorded in reachable.values():
+            self._twins[recorded.opened.key].add(recorded)
+        self._strangers: Counter[str] = Counter()
+        self._uses: Counter[str] = Counter()
+        self.places: dict[str, Place] = {}
+        """The place after each entry that has been claimed."""
+
+    def new_id(self, stem: str) -> str:
+        while True:
+            self._uses[stem] += 1
+            id = stem if self._uses[stem] == 1 else f"{stem}-{self._uses[stem]}"
+            if id not in self._entries:
+                return id
+
+    def has_unclaimed(self, key: str) -> bool:
+        return key in self._twins and bool(self._twins[key].unclaimed)
+
+    def is_unclaimed(self, recorded: Recorded) -> bool:
+        twins = self._twins.get(recorded.opened.key)
+        return twins is not None and recorded.id in twins.unclaimed
+
+    def next_of(self, key: str) -> Recorded | None:
+        """For entries whose key says all that there is to say."""
+        twins = self._twins.get(key)
+        recorded = twins.earliest() if twins else None
+        return twins.take(recorded) if twins and recorded else None
+
+    async def match(self, entry: Entry, key: str, after: str) -> Recorded | None:
+        twins = self._twins.get(key)
+        if twins is None:
+            return None
+        here = twins.by_place.get(after)
+        if entry.is_opaque and self._is_in_doubt(twins, after, here[0] if here else None):
+            self._refuse(entry)
+        if here:
+            return twins.take(here[0])
+        if after in twins.taken_from and entry.is_opaque:
+            self._refuse(entry)
+        self._strangers[key] += 1
+        if twins.count == 1:
+            await self._wait_for_its_task(entry, key, twins)
+        if twins.count > 1 or self._strangers[key] > 1:
+            # The content is not its own. As a new effect, it is held until the others are claimed.
+            if entry.is_opaque or not twins.unclaimed:
+                return None
+            await entry.recorder.pacer.wait_for_all()
+            if (recorded := twins.earliest()) is None or not self._is_orphan(recorded):
+                return None
+        if (recorded := twins.earliest()) is None:
+            return None
+        twins.taken_from.add(recorded.opened.after)
+        return twins.take(recorded)
+
+    def _is_in_doubt(self, twins: _Twins, after: str, here: Recorded | None) -> bool:
+        """Whether the place may mislead, for an entry whose content says nothing of its work."""
+        if after.endswith(UNKNOWN) and after in twins.by_place:
+            return here is None or len(twins.by_place[after]) > 1
+        # Tasks that each begin with it and then repeat it may be a pool, where the place before
+        # it is another item's. Then only the old order shows that the items fell as they did.
+        if 1 < twins.firsts < twins.count and "/" not in after:
+            repeats = (r for r in twins.unclaimed.values() if "/" not in r.opened.after)
+            return next(repeats, None) is not here
+        return False
+
+    async def _wait_for_its_task(self, entry: Entry, key: str, twins: _Twins) -> None:
+        recorder, began = entry.recorder, time.monotonic()
+        with entry.blocked():
+            while (recorded := twins.earliest()) is not None and self._strangers[key] == 1:
+                if self._is_orphan(recorded):
+                    return
+                quiet = min(recorder.quiet_seconds(), time.monotonic() - began)
+                if quiet > recorder.patience_for(recorded):
+                    if entry.is_opaque and recorded.entered:
+                        self._refuse(entry)
+                    return
+                await asyncio.sleep(_POLL_SECONDS)
+
+    def _is_orphan(self, recorded: Recorded) -> bool:
+        """Whether the nearest place on its way that this attempt has reached is abandoned."""
+        while True:
+            id, *segments = recorded.opened.after.split("/")
+            if (place := self.places.get(id)) is not None:
+                for segment in segments:
+                    if segment not in place.branches:
+                        break
+                    place = place.branches[segment]
+                return place.is_abandoned()
+            if id not in self._entries:
+                return True
+            recorded = self._entries[id]
+
+    def _refuse(self, entry: Entry) -> NoReturn:
+        entry.recorder.halt(
+            FoomtimeResumeError(
+                f"Several steps named {entry.name!r} were made in another order than before, and "
+                "nothing tells which recorded one is whose, so the run has stopped. Resuming "
+                "again may meet the old order. To rule this out, pass what a step works on as an "
+                f"argument: step({entry.name!r}, function, item).",
+                reason="ambiguous",
+            )
+        )

@@ -1,0 +1,219 @@
+"""A journaled turn: its replies come from the record for as long as that lasts."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+from weakref import WeakKeyDictionary
+
+from foomtime.content import Part, parts_text
+from foomtime.harness import HarnessSession, SessionTurnResult, ToolExecResult
+from foomtime.journal import records
+from foomtime.journal.history import Recorded
+from foomtime.models import Model, ModelReply, ModelRequest, StopReason, ToolCall, ToolResults
+from foomtime.runtime.durable import places
+from foomtime.runtime.durable.entry import Entry
+from foomtime.runtime.durable.recorder import Recorder, changed
+from foomtime.runtime.durable.spending import RecordedAllowance
+from foomtime.runtime.durable.values import detail, digest
+from foomtime.runtime.gate import Gate
+from foomtime.runtime.limits import SLOTS
+from foomtime.runtime.request import TurnRequest, UngatedTurnRequest
+from foomtime.runtime.toolbox import Toolbox
+from foomtime.schema import Schema
+from foomtime.usage import UsageDelta
+
+if TYPE_CHECKING:
+    from foomtime.runtime.turn import Turn
+
+RECAP = (
+    "This conversation was interrupted. Here it is so far; all of it has been carried out."
+    "\n\n{history}\n\nIt goes on now."
+)
+
+_digests: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+
+
+def shape_of(subject: Schema[Any] | Toolbox | None) -> str:
+    """A digest of a schema, or of the tools that a turn offers."""
+    if subject is None:
+        return ""
+    if (found := _digests.get(subject)) is None:
+        content = subject.specs if isinstance(subject, Toolbox) else subject.json_schema
+        found = _digests[subject] = digest(content)
+    return found
+
+
+class TurnEntry(Entry):
+    kind = "turn"
+    _exchanges = 0
+    _untold: tuple[str, ...] = ()
+    """What it replayed, which a harness that owns its loop has not seen."""
+    _streamed = 0
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        turn: Turn[Any],
+        prompt: tuple[Part, ...],
+        label: str | None,
+        path: tuple[str, ...],
+    ) -> None:
+        super().__init__(recorder, label or turn.kind)
+        self.turn = turn
+        self.calls: Counter[str] = Counter()
+        self.is_delegated = False
+        self.told: set[str] = set()
+        """The recorded calls that its harness has been reminded of."""
+        self._prompt, self._path = prompt, path
+        self._before: TurnEntry | None = turn.conversation.entry
+        turn.conversation.entry = self
+        turn.gate = _RecordedGate(turn, self)
+        caps = turn.allowance.caps
+        if any(cap.kind != SLOTS for cap in caps):
+            turn.allowance = RecordedAllowance(self, caps, nested=turn.frame.depth > 1)
+
+    async def begin(self) -> None:
+        """Claim it, in the turn's own task."""
+        turn, recorder = self.turn, self.recorder
+        while (before := self._before) is not None and not before.id:
+            await before.known()
+            self._before = before if before.id else before._before
+        key = self._key(
+            (self._path, self.name, turn.kind, before and before.id),
+            (turn.conversation.options.system_prompt, self._prompt, shape_of(turn.schema)),
+        )
+        caps = recorder.spending.narrower(turn.allowance.caps)
+        tools = shape_of(turn.frame.run.toolbox)
+        about = detail(parts_text(self._prompt))
+        await self.claim(key, about, recorder.spending.names(caps, key) if caps else (), tools)
+        places.enter(self)
+        if (recorded := self.recorded) is not None:
+            if recorder.is_replay and recorded.opened.tools != tools:
+                recorder.halt(changed(f"{self} ({about}) offers other tools, or other schemas"))
+            recorder.spending.charge(caps, recorded)
+            for spent in recorded.spends:
+                usage = UsageDelta(**spent.usage)
+                Gate.book(turn.gate, spent.model, usage, time.time(), None, None)
+
+    async def run_on(
+        self, session: HarnessSession, prompt: tuple[Part, ...], kind: type[TurnRequest]
+    ) -> SessionTurnResult:
+        """Give one prompt to the harness, or replay what a harness without the gate made of it."""
+        turn, recorded = self.turn, self.recorded
+        if recorded is not None and self._exchanges < len(recorded.exchanges):
+            return await self._replay(recorded, prompt)
+        if kind is TurnRequest:
+            return await kind(turn, (*self._recap(), *prompt)).run_on(session)
+        await self.go_live()
+        self.is_delegated = True
+        self.recorder.writer.add(records.Delegated(self.id))
+        request = _RecordedRequest(turn, (*self._recap(), *prompt))
+        request.dispatched = []
+        result = await request.run_on(session)
+        if turn.dispatcher.failure is None and result.stop not in ("max_tokens", "context_full"):
+            self._exchanges += 1
+            self._streamed = turn.output.mark()
+            exchange = records.Exchanged(self.id, request.dispatched, result.text, result.stop)
+            await self.record(exchange)
+        return result
+
+    async def _replay(self, recorded: Recorded, prompt: tuple[Part, ...]) -> SessionTurnResult:
+        turn, number = self.turn, self._exchanges
+        exchange = recorded.exchanges[number]
+        self._exchanges += 1
+        self.is_delegated = True
+        told = [f"User: {parts_text(prompt)}"]
+        for calls, stop in exchange.calls:
+            for call, result in zip(calls, await turn.answer(calls, stop), strict=True):
+                told.append(f"You called {call.name}({call.arguments}), and got: {result.content}")
+        if turn.dispatcher.failure is None:
+            await self.recorder.pacer.wait_for((self.id, number))
+            turn.output.text(exchange.text)
+        self._untold += (*told, f"You: {exchange.text}") if exchange.text else tuple(told)
+        return SessionTurnResult(exchange.text, exchange.stop)
+
+    def _recap(self) -> tuple[str, ...]:
+        """The exchanges replayed since the harness last took part, where the chain is cut."""
+        untold: list[str] = []
+        entry: TurnEntry | None = self
+        while entry is not None:
+            untold += reversed(entry._untold)
+            entry = entry._before
+        self._untold, self._before = (), None
+        return (RECAP.format(history="\n\n".join(reversed(untold))),) if untold else ()
+
+    async def reply(self, gate: Gate, model: Model, request: ModelRequest) -> ModelReply:
+        recorded, step, output = self.recorded, gate.steps, self.turn.output
+        if recorded is not None and step < len(recorded.replies):
+            replied = recorded.replies[gate.next_step()]
+            if self.recorder.is_replay and replied.heard != _heard(request):
+                self.recorder.halt(changed(f"a tool of {self} gives another result"))
+            await self.recorder.pacer.wait_for((self.id, step))
+            output.text(replied.message.text)
+            reply = ModelReply(replied.message, replied.stop)
+        else:
+            if recorded is not None and recorded.stands and recorded.failure is not None:
+                output.text(recorded.failure.text)
+            await self.go_live()
+            reply = await Gate.request(gate, model, request)
+            heard = _heard(request)
+            await self.record(records.Replied(self.id, step, reply.message, reply.stop, heard))
+        if reply.stop == "complete":
+            self._streamed = output.mark()
+        return reply
+
+    def _end_with(self, error: Exception) -> NoReturn:
+        self.turn.stop(error)
+        raise asyncio.CancelledError
+
+    def end(self, error: BaseException | None) -> None:
+        if error is not None:
+            self.fail(error, "".join(self.turn.output.chunks[self._streamed :]))
+        self.close()
+        del self.turn, self._prompt
+
+
+class _RecordedGate(Gate):
+    __slots__ = ("_entry",)
+
+    def __init__(self, turn: Turn[Any], entry: TurnEntry) -> None:
+        super().__init__(turn)
+        self._entry = entry
+
+    async def request(self, first: Model, request: ModelRequest) -> ModelReply:
+        return await self._entry.reply(self, first, request)
+
+    def book(
+        self, model: str, usage: UsageDelta, started: float, stop: str | None, error: str | None
+    ) -> None:
+        super().book(model, usage, started, stop, error)
+        if usage.calls or usage.cost_picos or usage.total_tokens:
+            fields = {k: v for k, v in usage.__getnewargs_ex__()[1].items() if v is not None}
+            fields["call_depth"] = self._turn.frame.depth
+            writer = self._entry.recorder.writer
+            writer.add(records.Spent(self._entry.id, model, fields))
+            if stop is None:  # no reply follows that would commit it
+                writer.flush_soon()
+
+
+class _RecordedRequest(UngatedTurnRequest):
+    dispatched: list[tuple[tuple[ToolCall, ...], StopReason]]
+
+    async def dispatch(
+        self, calls: Sequence[ToolCall], stop: StopReason = "complete"
+    ) -> Sequence[ToolExecResult]:
+        if calls:
+            self.dispatched.append((tuple(calls), stop))
+        return await super().dispatch(calls, stop)
+
+
+def _heard(request: ModelRequest) -> str:
+    """Hints are left out, since their wording is foomtime's."""
+    last = request.messages[-1]
+    if not isinstance(last, ToolResults):
+        return ""
+    return digest([result.content for result in last.results if not result.is_error])
