@@ -1,10 +1,32 @@
-use pyo3::prelude::*;
+//! `foomtime._native`: the schema layer and the usage fold.
+//!
+//! `compile` turns a type or a JSON Schema into a `plan`. `walk` reads `json` text along a plan,
+//! and makes the final objects through `cpython`. `schema` is the class that Python sees.
+
+mod batch;
+mod bridge;
+mod compile;
+mod cpython;
+mod error;
+mod json;
+mod limits;
+mod plan;
+mod schema;
 mod usage;
+mod walk;
+mod write;
+
+use pyo3::prelude::*;
+
 #[pymodule(gil_used = false)]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("PICOS_PER_USD", usage::PICOS_PER_USD)?;
     module.add_class::<usage::UsageDelta>()?;
     module.add_class::<usage::AgentUsage>()?;
-    module.add_class::<usage::UsageAccount>()
+    module.add_class::<usage::UsageAccount>()?;
+    module.add_class::<schema::Schema>()?;
+    module.add_function(wrap_pyfunction!(schema::compile_shape, module)?)?;
+    module.add_function(wrap_pyfunction!(compile::parse_docstring, module)?)?;
+    module.add_function(wrap_pyfunction!(write::dump_json, module)?)
 }

@@ -1,0 +1,66 @@
+"""Everything that the Rust extension looks up in Python."""
+
+from types import GenericAlias, UnionType
+from typing import Any, Literal, Optional
+
+from foomtime._native import Schema
+from foomtime.errors import FoomtimeConfigError, SchemaError
+from foomtime.schema._documents import embed, make_schema, reserve_name
+from foomtime.schema._dump import encode, layout_of, simplify
+from foomtime.schema._functions import arguments_shape, describe_function
+from foomtime.schema._issues import Issue, issues_of, locate, name_of
+from foomtime.schema._lower import lower
+from foomtime.schema._shapes import NOTHING
+
+__all__ = [
+    "NOTHING",
+    "Any",
+    "FoomtimeConfigError",
+    "GenericAlias",
+    "Issue",
+    "LiteralAlias",
+    "SchemaError",
+    "UnionAlias",
+    "UnionType",
+    "arguments_shape",
+    "embed",
+    "encode",
+    "issues_of",
+    "layout_of",
+    "locate",
+    "lower",
+    "reduce",
+    "represent",
+    "reserve_name",
+    "simplify",
+]
+
+LiteralAlias: Any = type(Literal[0])
+UnionAlias: Any = type(Optional[int])  # noqa: UP045
+
+
+def reduce(schema: Schema[Any], origin: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A schema pickles as the way to compile it again."""
+    if origin[0] in ("document", "made"):
+        origin += (schema.json_schema,)
+    return remake, (schema.strict, *origin)
+
+
+def remake(strict: bool, kind: str, source: Any, detail: Any = None) -> Schema[Any]:
+    if kind == "function":
+        return describe_function(source, method=detail, strict=strict).schema
+    if kind == "document":
+        return Schema.from_json_schema(source, strict=strict)
+    if kind == "made":
+        return make_schema(source, detail, strict=strict)
+    return Schema(source, strict=strict)
+
+
+def represent(schema: Schema[Any], origin: tuple[Any, ...]) -> str:
+    strict = ", strict=True" if schema.strict else ""
+    if origin[0] == "type":
+        return f"Schema({name_of(origin[1])}{strict})"
+    if origin[0] == "document":
+        return f"Schema.from_json_schema(...{strict})"
+    maker = "Schema.from_function" if origin[0] == "function" else "make_schema"
+    return f"{maker}({getattr(origin[1], '__name__', '...')}{strict})"

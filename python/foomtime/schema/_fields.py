@@ -1,0 +1,73 @@
+"""One field of a class, or one parameter of a function."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, ForwardRef
+
+from foomtime.errors import FoomtimeConfigError
+from foomtime.schema._issues import locate
+from foomtime.schema._scope import Scope, resolve
+from foomtime.schema._shapes import NOTHING, Field
+
+AnnotatedAlias: Any = type(Annotated[int, ""])
+POSTPONED = (str, ForwardRef)
+
+
+def is_qualifier(origin: Any) -> bool:
+    return getattr(origin, "_name", None) in ("Required", "NotRequired", "ReadOnly", "Final")
+
+
+def is_field_info(value: Any) -> bool:
+    """Whether it is the result of pydantic's `Field(...)`."""
+    return hasattr(type(value), "from_annotated_attribute")
+
+
+def resolve_field(name: str, tp: Any, scope: Scope) -> Any:
+    try:
+        return resolve(tp, scope)
+    except FoomtimeConfigError as error:
+        raise locate(error, scope.owner, name) from error.__cause__
+
+
+def make_field(
+    name: str,
+    tp: Any,
+    scope: Scope,
+    description: str | None,
+    default: Any = NOTHING,
+    factory: Callable[[], Any] | None = None,
+) -> Field:
+    """Metadata in the annotation, or a `Field(...)` as the default, may change any part."""
+    if type(tp) in POSTPONED:
+        tp = resolve_field(name, tp, scope)
+    key = name
+    if default is not NOTHING and is_field_info(default):
+        tp, default = Annotated[tp, default], NOTHING
+    if type(tp) is AnnotatedAlias:
+        for item in tp.__metadata__:
+            if isinstance(item, str) or getattr(item, "description", None):
+                description = None
+            if is_field_info(item):
+                key = _alias_of(item) or key
+                if item.default_factory is not None:
+                    factory = item.default_factory
+                elif not item.is_required() and default is NOTHING:
+                    default = item.default
+                    if default.__hash__ is None:
+                        factory = _copier(default)
+    return (name, key, tp, default is NOTHING and factory is None, default, factory, description)
+
+
+def _copier(default: Any) -> Callable[[], Any]:
+    import copy
+
+    return lambda: copy.deepcopy(default)
+
+
+def _alias_of(info: Any) -> str | None:
+    aliases = getattr(info.validation_alias, "choices", [info.validation_alias])
+    return next((alias for alias in [*aliases, info.alias] if isinstance(alias, str)), None)
+
+
+def default_of(field: Field) -> Any:
+    *_, default, factory, _ = field
+    return default if factory is None else factory()

@@ -1,0 +1,40 @@
+//! One spelling for each value, so that `enum` and `uniqueItems` can compare by hashing.
+
+use super::{Kind, Reader, Step, Syntax, write_string};
+
+impl Reader<'_> {
+    /// Take a value, and give a text that equals another's exactly when the values are equal.
+    pub fn canonical(&mut self) -> Step<String> {
+        let mut out = String::new();
+        match Kind::starting_with(self.peek()) {
+            None => return Err(self.fail(Syntax::Expected("a value"))),
+            Some(Kind::Null) => self.null().map(|()| out.push('n'))?,
+            Some(Kind::Bool) => out.push(if self.bool()? { 't' } else { 'f' }),
+            Some(Kind::Number) => self.number()?.exact().write_canonical(&mut out),
+            Some(Kind::String) => write_string(&mut out, self.string()?.utf8),
+            Some(Kind::Array) => {
+                out.push('[');
+                let mut more = self.open(b']')?;
+                while more {
+                    out.extend([&self.canonical()?, ","]);
+                    more = self.more(b']')?;
+                }
+                out.push(']');
+            }
+            Some(Kind::Object) => {
+                let mut members = Vec::new();
+                let mut more = self.open(b'}')?;
+                while more {
+                    self.at_key()?;
+                    let key = self.canonical()?;
+                    self.colon()?;
+                    members.push(key + &self.canonical()?);
+                    more = self.more(b'}')?;
+                }
+                members.sort_unstable();
+                out.extend(["{", &members.join(","), "}"]);
+            }
+        }
+        Ok(out)
+    }
+}

@@ -1,0 +1,152 @@
+//! One walk of JSON text along a plan, with each rule written once.
+//!
+//! The walk is generic over a `Sink`, which either builds Python objects or builds nothing. It
+//! stops at the first fault unless it is asked to `explain`, when it notes every fault and, if it
+//! may `mend`, the edits that would make the text valid. All of that is on cold paths.
+//! `passes` puts these together.
+
+mod adopt;
+mod array;
+mod faults;
+mod mend;
+mod notes;
+mod object;
+mod passes;
+mod scalars;
+mod sink;
+mod union;
+mod wrappers;
+
+use foldhash::HashMap;
+use pyo3::prelude::*;
+
+pub use adopt::adopt;
+pub use notes::{Fault, Segment, write_path};
+pub use passes::{Failure, is_valid, parse, read};
+
+use crate::json::{Reader, Step, Syntax, Text};
+use crate::limits::{MAX_FAULTS, MAX_INDIRECTION};
+use crate::plan::{Array, Id, Node, Numeric, Plan};
+use notes::Notes;
+use sink::Sink;
+
+static ANY_ARRAY: Array = Array::of(Id::ANY);
+
+struct Walk<'a, 'py> {
+    plan: &'a Plan,
+    json: Reader<'a>,
+    /// Without it the walk gives the specification's verdict, and runs no conversions.
+    py: Option<Python<'py>>,
+    explain: bool,
+    mend: bool,
+    notes: Notes,
+    /// Unions and wrappers now open.
+    indirection: u32,
+    /// How many union members are being tried inside each other.
+    trials: u32,
+    /// Where a member's match at a position ended, if it matched. This keeps nested unions linear.
+    tried: Option<Box<HashMap<(Id, usize), Option<usize>>>>,
+    /// Bytes read again for a second union member, to explain it or to build it.
+    reread: usize,
+}
+
+impl<'a, 'py> Walk<'a, 'py> {
+    #[inline(always)]
+    fn new(plan: &'a Plan, text: Text<'a>, py: Option<Python<'py>>) -> Self {
+        Self {
+            plan,
+            json: Reader::new(text),
+            py,
+            explain: false,
+            mend: false,
+            notes: Notes::default(),
+            indirection: 0,
+            trials: 0,
+            tried: None,
+            reread: 0,
+        }
+    }
+
+    /// Read a whole text.
+    #[inline(always)]
+    fn document<S: Sink<'py>>(&mut self, sink: S, id: Id) -> Step<S::Value> {
+        let value = self.any_node(sink, id);
+        if value.is_ok() || (self.explain && !self.halted()) {
+            self.json.finish()?;
+        }
+        value
+    }
+
+    /// Read one value. After `Stop`, an explaining walk that has not halted is past the value.
+    #[inline(always)]
+    fn value<S: Sink<'py>>(&mut self, sink: S, id: Id) -> Step<S::Value> {
+        match (id, self.json.peek()) {
+            (Id::STRING, b'"') => sink.string(&mut self.json),
+            (Id::INTEGER, b'0'..=b'9' | b'-') => self.number(sink, id, Numeric::Integer, None),
+            (Id::FLOAT, b'0'..=b'9' | b'-') => self.number(sink, id, Numeric::Float, None),
+            (Id::BOOL, b't' | b'f') => Ok(sink.bool(self.json.bool()?)),
+            _ => self.any_node(sink, id),
+        }
+    }
+
+    /// `value`, without its inlined short cuts.
+    #[inline(never)]
+    fn any_node<S: Sink<'py>>(&mut self, sink: S, id: Id) -> Step<S::Value> {
+        match (&self.plan[id], self.json.peek()) {
+            (Node::Object(object), b'{') => self.object(sink, object),
+            (Node::Array(array), b'[') => self.array(sink, array),
+            (Node::Choice(choice), byte) => self.choice(sink, id, choice, byte),
+            (Node::Union(union), byte) => self.union(sink, id, union, byte),
+            (Node::Null | Node::Any, b'n') => self.json.null().map(|()| sink.null()),
+            (node, byte) => self.rarer_node(sink, id, node, byte),
+        }
+    }
+
+    #[inline(never)]
+    fn rarer_node<S: Sink<'py>>(
+        &mut self,
+        sink: S,
+        id: Id,
+        node: &'a Node,
+        byte: u8,
+    ) -> Step<S::Value> {
+        match (node, byte) {
+            (Node::String(None) | Node::Any, b'"') => sink.string(&mut self.json),
+            (Node::String(Some(rules)), b'"') => self.string(sink, rules),
+            (Node::Number(numeric, rules), b'0'..=b'9' | b'-') => {
+                self.number(sink, id, *numeric, rules.as_deref())
+            }
+            (Node::Bool | Node::Any, b't' | b'f') => Ok(sink.bool(self.json.bool()?)),
+            (Node::Any, b'0'..=b'9' | b'-') => self.number(sink, id, Numeric::AsSent, None),
+            (Node::Any, b'[') => self.array(sink, &ANY_ARRAY),
+            (Node::Any, b'{') => self.any_object(sink),
+            (Node::Alias(inner), _) => self.indirectly(|walk| walk.any_node(sink, *inner)),
+            (Node::Hook(hook), _) => self.indirectly(|walk| walk.hook(sink, id, hook, byte)),
+            (Node::Guard(inner, validator), _) => self.guard(sink, *inner, validator),
+            (Node::Raw(class), _) => self.raw(sink, *class),
+            _ => Err(self.mismatch(id, self.json.pos)),
+        }
+    }
+
+    /// Go down a level of the plan without going down a level of the text.
+    #[inline(always)]
+    fn indirectly<T>(&mut self, read: impl FnOnce(&mut Self) -> Step<T>) -> Step<T> {
+        if self.indirection >= MAX_INDIRECTION {
+            return Err(self.json.fail(Syntax::TooDeep));
+        }
+        self.indirection += 1;
+        let value = read(self);
+        self.indirection -= 1;
+        value
+    }
+
+    /// The text is malformed, or Python raised.
+    fn broken(&self) -> bool {
+        self.json.error.is_some() || self.py.is_some_and(PyErr::occurred)
+    }
+
+    /// There is no point in reading on.
+    fn halted(&self) -> bool {
+        self.broken() || self.notes.faults.len() >= MAX_FAULTS
+    }
+}
