@@ -17,12 +17,14 @@ FoomtimeError
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
-    from foomtime.approval import ApprovalRequest
+    from collections.abc import Iterable
+
+    from foomtime.schema import Issue
     from foomtime.compose.state import WorkflowResumeState
-    from foomtime.journal import EntryInfo
     from foomtime.usage import AgentUsage
 
 RepairChannel = Literal["args", "return", "dispatch"]
@@ -155,36 +157,37 @@ class FoomtimeSuspendedError(FoomtimeError):
 
     code = "suspended"
 
-    @property
-    def run_id(self) -> str:
-        return str(self.data.get("run_id", ""))
-
-    @property
-    def pending(self) -> tuple[ApprovalRequest, ...]:
-        """Every call that waits."""
-        return tuple(self.data.get("pending", ()))
-
 
 class FoomtimeResumeError(FoomtimeError):
     """A journaled run cannot safely go on."""
 
     code = "resume_failed"
 
-    @property
-    def reason(self) -> str:
-        """Such as `cut_off`, `drift`, `busy`, `fenced`, `damaged` or `storage`."""
-        return str(self.data.get("reason", ""))
-
-    @property
-    def entries(self) -> tuple[EntryInfo, ...]:
-        """Every effect that was cut off, or every entry that was not reached."""
-        return tuple(self.data.get("entries", ()))
-
 
 class SchemaError(FoomtimeError):
-    """A value does not fit a schema."""
+    """A value does not fit a schema. `.hint` is the text for the model."""
 
+    # The extension fills these two itself, without calling `__init__`.
+    __slots__ = ("_issues", "hint")
     code = "schema_mismatch"
+
+    def __init__(self, hint: str = "", /, issues: Iterable[Issue] = (), **data: Any) -> None:
+        super().__init__(hint, **data)
+        self.hint = hint
+        self._issues: Any = tuple(issues)
+
+    @property
+    def issues(self) -> tuple[Issue, ...]:
+        """Each fault, with its `path`, `code` and `message`."""
+        issues = self._issues
+        return tuple(issues() if callable(issues) else issues)
+
+    @functools.cached_property
+    def data(self) -> dict[str, Any]:  # type: ignore[override]
+        return {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.hint, self.issues), self.__dict__
 
 
 class ToolError(FoomtimeError):
