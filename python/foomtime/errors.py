@@ -23,8 +23,10 @@ from typing import TYPE_CHECKING, Any, Literal
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from foomtime.schema import Issue
+    from foomtime.approval import ApprovalRequest
     from foomtime.compose.state import WorkflowResumeState
+    from foomtime.journal import EntryInfo
+    from foomtime.schema import Issue
     from foomtime.usage import AgentUsage
 
 RepairChannel = Literal["args", "return", "dispatch"]
@@ -157,11 +159,30 @@ class FoomtimeSuspendedError(FoomtimeError):
 
     code = "suspended"
 
+    @property
+    def run_id(self) -> str:
+        return str(self.data.get("run_id", ""))
+
+    @property
+    def pending(self) -> tuple[ApprovalRequest, ...]:
+        """Every call that waits."""
+        return tuple(self.data.get("pending", ()))
+
 
 class FoomtimeResumeError(FoomtimeError):
     """A journaled run cannot safely go on."""
 
     code = "resume_failed"
+
+    @property
+    def reason(self) -> str:
+        """Such as `cut_off`, `drift`, `busy`, `fenced`, `damaged` or `storage`."""
+        return str(self.data.get("reason", ""))
+
+    @property
+    def entries(self) -> tuple[EntryInfo, ...]:
+        """Every effect that was cut off, or every entry that was not reached."""
+        return tuple(self.data.get("entries", ()))
 
 
 class SchemaError(FoomtimeError):
