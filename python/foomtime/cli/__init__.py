@@ -11,6 +11,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
 
 COMMANDS = {
@@ -33,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         try:
-            return _dispatch(words)
+            return _dispatch(words, is_whole_process=argv is None)
         finally:
             sys.stdout.flush()
     except KeyboardInterrupt:
@@ -51,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return report_failure(error)
 
 
-def _dispatch(words: list[str]) -> int:
+def _dispatch(words: list[str], is_whole_process: bool) -> int:
     parser = argparse.ArgumentParser(
         prog="foomtime",
         description="Run and inspect typed programs that coordinate language models.",
@@ -65,9 +66,9 @@ def _dispatch(words: list[str]) -> int:
     }
     if not words or words[0] not in commands:
         if parser.parse_args(words).version:
-            from importlib.metadata import version
+            from foomtime._native import __version__
 
-            print("foomtime", version("foomtime"))
+            print("foomtime", __version__)
             return 0
         parser.print_help(sys.stderr)
         return 2
@@ -80,6 +81,6 @@ def _dispatch(words: list[str]) -> int:
     # Before Python 3.12, only the intermixed parser finds an optional positional after an option.
     intermixed = getattr(module, "INTERMIXED", False)
     args = (command.parse_intermixed_args if intermixed else command.parse_args)(words[1:])
-    with exit_soon_after_interrupt():
+    with exit_soon_after_interrupt() if is_whole_process else nullcontext():
         status: int = module.run(args)
     return status

@@ -26,29 +26,29 @@ def report_interrupt() -> int:
 def exit_soon_after_interrupt() -> Iterator[None]:
     """Give the block a few seconds after Ctrl-C, and then end the process.
 
-    The signal's handler is left alone, so `asyncio.run` still cancels its main task.
+    The signal's handler is left alone, so `asyncio.run` still cancels its main task. After the
+    block, while Python waits for the threads that are left, Ctrl-C ends the process at once.
     """
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
     signals, wakeup = socket.socketpair()
     wakeup.setblocking(False)
     previous = signal.set_wakeup_fd(wakeup.fileno())
-    threading.Thread(target=_watch, args=(signals,), name="foomtime-ctrl-c", daemon=True).start()
+    # The watcher has its own copy of standard error, since the live tree diverts that.
+    threading.Thread(target=_watch, args=(signals, os.dup(2)), daemon=True).start()
     try:
         yield
     finally:
         signal.set_wakeup_fd(previous)
         wakeup.close()
+        signal.signal(signal.SIGINT, lambda *_: os._exit(INTERRUPTED))
 
 
-def _watch(signals: socket.socket) -> None:
-    with signals:
+def _watch(signals: socket.socket, stderr: int) -> None:
+    with signals, open(stderr, "wb", buffering=0) as terminal:
         while signal.SIGINT not in (numbers := signals.recv(64)):
             if not numbers:
                 return
-    time.sleep(GRACE_SECONDS)
-    try:
-        os.write(2, b"Interrupted. Some work did not stop, and was abandoned.\n")
-    finally:
-        os._exit(INTERRUPTED)
+        time.sleep(GRACE_SECONDS)
+        try:
+            terminal.write(b"Interrupted. Some work did not stop, and was abandoned.\n")
+        finally:
+            os._exit(INTERRUPTED)

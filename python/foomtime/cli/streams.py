@@ -9,6 +9,8 @@ from typing import TextIO
 
 import msgspec
 
+from foomtime.errors import FoomtimeConfigError
+from foomtime.schema import dump_json
 from foomtime.trace.text import printable
 
 
@@ -36,3 +38,31 @@ def write_text(out: TextIO, text: str) -> None:
 def write_json(out: TextIO, json_text: str) -> None:
     """Write JSON on one line, or indented for a person at a terminal."""
     write_text(out, msgspec.json.format(json_text) if out.isatty() else json_text)
+
+
+def write_result(out: TextIO, result: object, as_json: bool = False) -> None:
+    """Write text as it is, nothing for `None`, and any other value as JSON."""
+    if type(result) is str and not as_json:
+        write_text(out, result)
+    elif result is not None or as_json:
+        try:
+            json_text = dump_json(result)
+        except FoomtimeConfigError as error:
+            error.add_note(f"The run succeeded, and its result was: {result!r}")
+            raise
+        write_json(out, json_text)
+
+
+def is_capable_terminal(stream: TextIO) -> bool:
+    """Whether the stream is a terminal that is known to obey escape sequences."""
+    return os.name == "posix" and stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def wants_colour(stream: TextIO) -> bool:
+    return is_capable_terminal(stream) and not os.environ.get("NO_COLOR")
+
+
+def screen_size(stream: TextIO) -> tuple[int, int]:
+    """Columns and lines. A file, a pipe or a terminal that does not say gets the usual ones."""
+    columns, lines = os.get_terminal_size(stream.fileno()) if stream.isatty() else (0, 0)
+    return columns or 120, lines or 50

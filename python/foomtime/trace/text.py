@@ -27,7 +27,9 @@ def format_duration(seconds: float) -> str:
     return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
 
 
-def format_count(count: int) -> str:
+def format_count(count: int | None) -> str:
+    if count is None:
+        return "?"
     if count < 10_000:
         return str(count)
     return f"{count / 1e3:.1f}k" if count < 999_950 else f"{count / 1e6:.1f}M"
