@@ -1,0 +1,196 @@
+"""Values that later mutation cannot change, and their stored form."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import pickle
+from abc import ABC, abstractmethod
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from functools import cached_property
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from foomtime.compose import readers
+from foomtime.compose.readers import ReaderSource
+from foomtime.errors import WorkflowError
+from foomtime.schema import dump_json
+
+_IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
+_FAILED = object()
+_PLAIN_LEAVES = frozenset({str, int, bool, type(None)})
+
+
+class StoredValue(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """One value in the resume JSON."""
+
+    json: Raw = Raw()
+    types: dict[str, int] = {}
+    """How many objects of each class that JSON lacks it held. The names are only compared."""
+    unsaved: str | None = None
+    """Why there is no `json`."""
+
+
+class Frozen(ABC):
+    """A value as it was. `sources` give the annotations that may rebuild it from JSON."""
+
+    sources: tuple[ReaderSource, ...] = ()
+
+    @abstractmethod
+    def thaw(self) -> Any:
+        """A new copy of the value."""
+
+    @cached_property
+    def stored(self) -> StoredValue:
+        try:
+            value = self.thaw()
+            stored = StoredValue(Raw(dump_json(value)), dict(_count_types(value)))
+            restored = _restored(stored, self.sources, [])
+            # Two copies differ where a class has no equality, which then tells nothing.
+            if restored is not _FAILED and restored != value and self.thaw() == value:
+                raise ValueError("it comes back from JSON changed")
+        except Exception as error:
+            return StoredValue(unsaved=str(error))
+        return stored
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            return _Pickled, (pickle.dumps(self.thaw()),)
+        except Exception:
+            return Loaded, (self.stored,)
+
+
+class _Immutable(Frozen):
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def thaw(self) -> Any:
+        return self._value
+
+
+class _Copied(_Immutable):
+    def thaw(self) -> Any:
+        return deepcopy(self._value)
+
+
+class _Pickled(Frozen):
+    def __init__(self, image: bytes) -> None:
+        self._image = image
+
+    def thaw(self) -> Any:
+        try:
+            return pickle.loads(self._image)
+        except Exception as error:
+            raise _cannot_copy(error) from error
+
+
+class Loaded(Frozen):
+    """A value read from JSON. It is plain data until a workflow gives it `sources`."""
+
+    def __init__(self, stored: StoredValue, sources: tuple[ReaderSource, ...] = ()) -> None:
+        self.stored = stored
+        self.sources = sources
+
+    def thaw(self) -> Any:
+        stored = self.stored
+        if stored.unsaved is not None:
+            raise WorkflowError(f"This value was left out of the JSON: {stored.unsaved}")
+        if not self.sources:
+            return readers.plain(stored.json)
+        problems: list[str] = []
+        if (restored := _restored(stored, self.sources, problems)) is not _FAILED:
+            return restored
+        raise WorkflowError(
+            f"The saved value held {', '.join(stored.types)}, and the annotations of the steps "
+            "round it do not rebuild that. Annotate the return of the step that made it, or the "
+            "parameter of the next, or give the value with state.with_data(value)."
+            + "".join(f"\n{problem}" for problem in dict.fromkeys(problems))
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Loaded, (self.stored,)
+
+
+def freeze(value: object, sources: tuple[ReaderSource, ...] = ()) -> Frozen:
+    """Keep `value` as it is now."""
+    frozen: Frozen
+    if type(value) in _IMMUTABLE:
+        frozen = _Immutable(value)
+    else:
+        try:
+            # Only as a copy in memory, which is many times faster than deepcopy.
+            frozen = _Pickled(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+        except Exception:  # such as an instance of a local class
+            frozen = _Copied(_copy(value))
+    frozen.sources = sources
+    return frozen
+
+
+def _copy(value: object) -> object:
+    try:
+        return deepcopy(value)
+    except Exception as error:
+        raise _cannot_copy(error) from error
+
+
+def _cannot_copy(error: Exception) -> WorkflowError:
+    return WorkflowError(
+        f"A snapshot cannot copy the value ({error}). Pass data between steps, and keep clients, "
+        "files, locks and generators outside them."
+    )
+
+
+def _restored(stored: StoredValue, sources: Iterable[ReaderSource], problems: list[str]) -> object:
+    """`stored` by the first annotation that gives back all the classes that it had."""
+    if not stored.types:
+        return readers.plain(stored.json)
+    for source in sources:
+        try:
+            value = source()(stored.json)
+            if Counter(stored.types) <= _count_types(value):
+                return value
+        except Exception as error:  # users' validators run here
+            problems.append(str(error))
+    return _FAILED
+
+
+def _count_types(value: object) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    fields: dict[type, tuple[str, ...]] = {}
+    pending: list[Iterable[Any]] = [(value,)]
+    while pending:
+        for item in pending.pop():
+            kind = type(item)
+            if kind in _PLAIN_LEAVES:
+                continue
+            if kind is float:
+                if not math.isfinite(item):
+                    raise ValueError(f"JSON has no {item}")
+                continue
+            if kind is not list and kind is not dict:
+                counts[kind.__name__] += 1
+            if isinstance(item, (list, tuple, set, frozenset, deque)):
+                pending.append(item)
+            elif isinstance(item, (dict, Mapping)):
+                pending.append(item.values())
+                for key in item:
+                    if type(key) is not str:
+                        counts[f"{type(key).__name__} key"] += 1
+            else:
+                if kind not in fields:
+                    fields[kind] = _field_names(kind)
+                pending.append([getattr(item, name, None) for name in fields[kind]])
+    return counts
+
+
+def _field_names(kind: type) -> tuple[str, ...]:
+    if dataclasses.is_dataclass(kind):
+        return tuple(field.name for field in dataclasses.fields(kind))
+    if hasattr(kind, "__pydantic_fields__"):
+        return (*kind.__pydantic_fields__, "__pydantic_extra__")
+    if hasattr(kind, "__attrs_attrs__"):
+        return tuple(attribute.name for attribute in kind.__attrs_attrs__)
+    return getattr(kind, "__struct_fields__", ())
