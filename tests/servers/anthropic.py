@@ -201,7 +201,7 @@ def _check_thinking(body):
     elif thinking.get("type") == "adaptive":
         require(not takes_budget, "adaptive thinking is not supported on this model")
     elif thinking:
-        require("-5-6" not in body["model"], "thinking cannot be turned off on this model")
+        require("-5-6" not in body["model"], "thinking.type.disabled is not supported")
 
 
 def _check_block(block):

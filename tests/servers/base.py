@@ -40,6 +40,8 @@ class Reply:
     output_tokens: int | None = None
     """Bill this many, or the request's limit if that is less."""
     delay: float = 0
+    gap: float = 0
+    """Seconds between events."""
     fault: str | None = None
     """Just before the stream's end: an `error` event, or it `stops`, `breaks` or `stalls`."""
 
@@ -166,6 +168,8 @@ class ModelServer(HttpServer):
         connection.start_stream()
         for event in events:
             connection.send_chunk(event)
+            if reply.gap:
+                await asyncio.sleep(reply.gap)
         if reply.fault == "breaks":
             raise ConnectionResetError
         if reply.fault == "stalls":

@@ -49,7 +49,7 @@ def chat_tools(tools: Iterable[ToolSpec]) -> list[Json]:
 
 
 def chat_messages(request: ModelRequest, model_name: str) -> list[Json]:
-    """The request's `messages`. Neighbouring prompts merge, as many chat templates demand."""
+    """The request's `messages`. Neighbours of one role merge, as many templates demand."""
     wire: list[Json] = [{"role": "system", "content": request.system}] if request.system else []
     unsent: list[Part] = []
     ids: list[str] = []
@@ -63,7 +63,10 @@ def chat_messages(request: ModelRequest, model_name: str) -> list[Json]:
                 wire.append(_user_message(unsent))
                 unsent = []
             ids = call_ids(message, position, model_name)
-            wire.append(_assistant_message(message, ids, model_name))
+            reply = _assistant_message(message, ids, model_name)
+            if wire and wire[-1]["role"] == "assistant":  # That one was paused.
+                reply["content"] = wire.pop()["content"] + message.text
+            wire.append(reply)
         else:
             for call_id, result in zip(ids, message.results, strict=True):
                 text = result_text(result)
@@ -302,4 +305,4 @@ def _starts_another(call: _OpenCall, index: object, call_id: str, name: str) -> 
         return False
     if call_id and call.id:
         return call_id != call.id
-    return index is None and any(call.arguments)
+    return any(call.arguments) and (index is None or name != call.name)

@@ -17,7 +17,6 @@ from foomtime.models.remote import NO_KEY, RemoteModel, RemoteOptions
 from foomtime.models.responses_format import ResponsesFold, responses_input
 from foomtime.models.wire import Json, portable_schema
 
-_FEWEST_OUTPUT_TOKENS = 16
 _OLLAMA_PORT = 11434
 
 
@@ -49,16 +48,17 @@ class OpenAIModel(_OnOpenAISdk):
     For the options, see `RemoteModel`.
     """
 
+    min_reply_tokens = 16
     _prefix = "openai"
     _path = "/responses"
     _count_path = "/responses/input_tokens"
     _counted_fields = ("model", "input", "instructions", "tools", "tool_choice", "reasoning")
 
     def _body(self, request: ModelRequest) -> Json:
-        if request.max_tokens < _FEWEST_OUTPUT_TOKENS:
+        if request.max_tokens < self.min_reply_tokens:
             raise FoomtimeTokenLimitExceededError(
-                f"{self.name} needs room for {_FEWEST_OUTPUT_TOKENS} reply tokens, and has "
-                f"{request.max_tokens}. Raise max_reply_tokens or the caps."
+                f"{self.name} needs room for {self.min_reply_tokens} reply tokens, and has "
+                f"{request.max_tokens}. Raise max_reply_tokens."
             )
         body = self._common_fields()
         body["store"] = False

@@ -109,13 +109,13 @@ class RemoteModel(Model):
         self._given_client = client
         self._price = price
         self._extra_body = dict(extra_body or {})
+        self.max_reply_tokens = max_reply_tokens
         self._check_options(base_url, idle_seconds)
         self._base_url = base_url if client is None else str(client.base_url)
         host = _host(self._base_url or self._vendor_url)
         self._elsewhere = host != _host(self._vendor_url)
         # Servers cannot read each other's opaque blocks, so the host is part of the name.
         self.name = f"{self._prefix}/{id}@{host}" if self._elsewhere else f"{self._prefix}/{id}"
-        self.max_reply_tokens = max_reply_tokens
         self._send_options: Json = {"max_retries": 0}
         if idle_seconds is not None:
             self._send_options["timeout"] = httpx2.Timeout(idle_seconds, connect=5, pool=None)
@@ -188,12 +188,19 @@ class RemoteModel(Model):
             problem = "takes client, or base_url and api_key, but not both: set them on the client"
         elif self._price is not None and not isinstance(self._price, Price):
             problem = "takes price=Price(input, output), in dollars for a million tokens"
-        elif idle_seconds is not None and not (
-            isinstance(idle_seconds, (int, float)) and 0 < idle_seconds < math.inf
-        ):
+        elif not isinstance(self._api_key, str | None):
+            problem = f"takes text for api_key; got {type(self._api_key).__name__}"
+        elif not _is_positive(self.max_reply_tokens, int):
+            problem = f"takes a whole number for max_reply_tokens; got {self.max_reply_tokens!r}"
+        elif not _is_positive(idle_seconds, int, float):
             problem = f"takes a positive number for idle_seconds; got {idle_seconds!r}"
         elif taken := _OUR_FIELDS & self._extra_body.keys():
             problem = f"sets {', '.join(sorted(taken))} itself; drop that from extra_body"
+        else:
+            try:
+                msgspec.json.encode(self._extra_body)
+            except (TypeError, ValueError) as error:
+                problem = f"takes only JSON data in extra_body ({error})"
         if problem:
             raise FoomtimeConfigError(f"{type(self).__name__} {problem}.")
 
@@ -249,7 +256,9 @@ class RemoteModel(Model):
         try:
             client = self._new_client(base_url=base_url, api_key=api_key, default_headers=headers)
         except self._sdk.APIError.__base__ as error:
-            raise FoomtimeConfigError(f"Cannot set up {self.name}: {error}") from error
+            raise FoomtimeConfigError(
+                f"{self.name} has no usable credential: {error} Or set {variable}_API_KEY."
+            ) from error
         if client is None:
             raise FoomtimeConfigError(
                 f"{self.name} needs an API key. Set {variable}_API_KEY, "
@@ -362,6 +371,10 @@ class RemoteModel(Model):
 
 class _Count(msgspec.Struct):
     input_tokens: int
+
+
+def _is_positive(option: Any, *kinds: type) -> bool:
+    return option is None or (type(option) in kinds and 0 < option < math.inf)
 
 
 def _key_of(client: Any) -> str:
