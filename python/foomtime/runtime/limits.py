@@ -36,12 +36,14 @@ _seniority: ContextVar[tuple[int, int]] = ContextVar("foomtime_seniority", defau
 class Cap:
     """One scope's limit of one kind, with the requests that wait for it."""
 
-    __slots__ = ("earmarked", "held", "kind", "limit", "spent", "timer", "waiting")
+    __slots__ = ("earmarked", "held", "kind", "limit", "presumed", "spent", "timer", "waiting")
 
     def __init__(self, kind: int, limit: int) -> None:
         self.kind = kind
         self.limit = limit
         self.spent = 0
+        self.presumed = 0
+        """The part of `spent` that stands for requests whose usage never came."""
         self.held = 0
         self.earmarked = 0
         """What turns that have begun will probably still need. New turns leave it alone."""
@@ -50,15 +52,21 @@ class Cap:
 
     def error(self, problem: str) -> FoomtimeError:
         """The error for a request that this cap refused or cut short."""
+        advice = "Raise it."
+        if self.presumed:
+            advice = (
+                f"{self.presumed / self.spent:.0%} of that is the worst case of requests that ended "
+                "without their usage. Raise it, or lower max_reply_tokens."
+            )
         if self.kind == MONEY:
             limit, spent = self.limit / PICOS_PER_USD, self.spent / PICOS_PER_USD
             return FoomtimeBudgetExceededError(
-                f"max_budget_usd={limit:g} {problem} (${spent:.4f} is spent). Raise the budget.",
+                f"max_budget_usd={limit:g} {problem} (${spent:.4f} is spent). {advice}",
                 limit=limit,
                 spent=spent,
             )
         return FoomtimeTokenLimitExceededError(
-            f"max_output_tokens={self.limit} {problem} ({self.spent} are spent). Raise the limit.",
+            f"max_output_tokens={self.limit} {problem} ({self.spent} are spent). {advice}",
             limit=self.limit,
             spent=self.spent,
         )
@@ -194,6 +202,10 @@ class Allowance:
             held[TOKENS] if output_tokens is None else output_tokens,
             0,
         )
+        if cost is None or output_tokens is None:
+            presumed = (used[MONEY] * (cost is None), used[TOKENS] * (output_tokens is None), 0)
+            for cap in self.caps:
+                cap.presumed += presumed[cap.kind]
         self._release(held, used, (2 * used[MONEY], 2 * used[TOKENS], 0))
 
     def charge(self, cost: int, output_tokens: int) -> Cap | None:

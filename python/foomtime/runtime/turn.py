@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from foomtime.config import (
@@ -23,7 +24,7 @@ from foomtime.errors import (
     FoomtimeTokenLimitExceededError,
 )
 from foomtime.harness import SessionTurnResult, ToolExecResult
-from foomtime.models import StopReason, ToolCall, ToolSpec
+from foomtime.models import StopReason, ToolCall
 from foomtime.runtime import control, wording
 from foomtime.runtime.conversation import Conversation
 from foomtime.runtime.dispatch import Dispatcher
@@ -91,6 +92,8 @@ class Turn(Job[T]):
         self.tool_specs = run.toolbox.advertised(
             control.SESSION_RETURN_SPEC if session else self._ending
         )
+        # Not a method of the turn, which a request that someone keeps would then keep alive.
+        self.exact_tools = partial(run.toolbox.exact, self._ending)
         self._prompt = (*prompt, self._how_to_end()) if session else prompt
 
         span = outer.span and outer.span.child(
@@ -219,9 +222,6 @@ class Turn(Job[T]):
             return ENDINGS[self.kind]
         schema = wording.VALUE_SCHEMA.format(schema=dump_json(self._ending.parameters))
         return f"{wording.END_VALUE} {schema}"
-
-    def exact_tools(self) -> Sequence[ToolSpec]:
-        return self.frame.run.toolbox.exact(self._ending)
 
     def start_clock(self) -> None:
         """The turn's duration counts from its first request."""
