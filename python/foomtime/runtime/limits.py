@@ -55,8 +55,8 @@ class Cap:
         advice = "Raise it."
         if self.presumed:
             advice = (
-                f"{self.presumed / self.spent:.0%} of that is the worst case of requests that ended "
-                "without their usage. Raise it, or lower max_reply_tokens."
+                f"{self.presumed / self.spent:.0%} of that is the worst case of requests that "
+                "ended without their usage. Raise it, or lower max_reply_tokens."
             )
         if self.kind == MONEY:
             limit, spent = self.limit / PICOS_PER_USD, self.spent / PICOS_PER_USD
