@@ -67,6 +67,17 @@ def test_another_encoding_is_refused(tmp_path, encoding):
         value_of(f"@{tmp_path / 'input'}", str)
 
 
+def test_plain_text_for_a_structured_input_shows_the_schema():
+    with pytest.raises(FoomtimeInputError, match=r'takes JSON.*"count"'):
+        value_of("two of them", Order)
+
+
+def test_an_empty_file_is_refused(tmp_path):
+    (tmp_path / "input").write_text(" \n")
+    with pytest.raises(FoomtimeInputError, match="is empty"):
+        value_of(f"@{tmp_path / 'input'}", str)
+
+
 def test_a_missing_file_is_not_taken_for_text():
     with pytest.raises(FoomtimeInputError, match="write @@"):
         value_of("@ann hello", str)

@@ -62,6 +62,11 @@ def test_a_function_or_a_tool(describe, name):
     assert seen["parameters"]["required"] == ["a"]
 
 
+def test_a_method(describe):
+    assert json.loads(describe("Triage.refund").stdout)["parameters"]["required"] == ["order_id"]
+    assert "Mark it with @foom.expose" in describe("Triage.private").stderr
+
+
 def test_a_type(describe):
     assert json.loads(describe("Ticket").stdout)["properties"] == {"text": {"type": "string"}}
 

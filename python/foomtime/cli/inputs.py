@@ -28,13 +28,13 @@ def read_input(argument: str | None, schema: Schema[Any] | None, is_optional: bo
         return None
     raise FoomtimeInputError(
         "This needs an input. Give it as JSON or text, as @FILE, or on standard input. "
-        f"Its schema: {one_line(dump_json(schema.json_schema), 600)}"
+        + _described(schema)
     )
 
 
 def _argument_text(argument: str) -> str:
     if argument == "-":
-        return _read(sys.stdin.buffer, "Standard input")
+        return _read_some(sys.stdin.buffer, "Standard input")
     if argument.startswith("@") and not argument.startswith("@@"):
         path = os.path.expanduser(argument[1:])
         if not os.path.exists(path):
@@ -43,7 +43,7 @@ def _argument_text(argument: str) -> str:
                 "For text that begins with @, write @@."
             )
         with open(path, "rb") as file:
-            return _read(file, path)
+            return _read_some(file, path)
     return _decode(os.fsencode(argument.removeprefix("@")), "INPUT")
 
 
@@ -57,8 +57,7 @@ def _unasked_stdin(is_optional: bool) -> str | None:
             file=sys.stderr,
         )
         return None
-    text = _read(sys.stdin.buffer, "Standard input")
-    return text if text.strip() else None
+    return _read(sys.stdin.buffer, "Standard input") or None
 
 
 def _stdin_is_ready() -> bool:
@@ -68,9 +67,14 @@ def _stdin_is_ready() -> bool:
     return bool(select.select([sys.stdin], [], [], _STDIN_PATIENCE_SECONDS)[0])
 
 
+def _read_some(file: BinaryIO, source: str) -> str:
+    if text := _read(file, source):
+        return text
+    raise FoomtimeInputError(f"{source} is empty. To run on empty text, give '' as INPUT.")
+
+
 def _read(file: BinaryIO, source: str) -> str:
-    """Like a shell's `$(cat FILE)`, this drops the line breaks at the end."""
-    return io.StringIO(_decode(file.read(), source), newline=None).read().rstrip("\n")
+    return io.StringIO(_decode(file.read(), source), newline=None).read().rstrip()
 
 
 def _decode(data: bytes, source: str) -> str:
@@ -94,9 +98,17 @@ def _as_json(text: str, schema: Schema[Any]) -> str:
     if schema.is_valid_json(quoted):
         return quoted
     # It fits neither way. The run mends or refuses it, in the form that was more likely meant.
-    if text.lstrip().startswith(("{", "[", '"')) or not _admits_text(schema):
+    if text.lstrip().startswith(("{", "[", '"')):
         return text
-    return quoted
+    if _admits_text(schema):
+        return quoted
+    if Schema(Any).is_valid_json(text):
+        return text
+    raise FoomtimeInputError(f"This program takes JSON, and the input is not. {_described(schema)}")
+
+
+def _described(schema: Schema[Any]) -> str:
+    return f"Its schema: {one_line(dump_json(schema.json_schema), 600)}"
 
 
 def _admits_text(schema: Schema[Any]) -> bool:

@@ -30,7 +30,8 @@ def _describe(subject: Any, target: str) -> object:
     import inspect
     from functools import partial
 
-    from foomtime.cli.targets import is_target
+    from foomtime.cli.loading import split_target
+    from foomtime.cli.targets import is_target, load_named
     from foomtime.errors import FoomtimeConfigError
     from foomtime.models import ToolSpec
     from foomtime.runtime.preview import preview
@@ -39,6 +40,13 @@ def _describe(subject: Any, target: str) -> object:
 
     if is_target(subject):
         return preview(subject)
+    owner, _, name = target.rpartition(".")
+    if "." in (split_target(target)[1] or "") and is_target(program := load_named(owner)):
+        seen = preview(program)
+        for spec in (*seen.tools, *seen.methods):
+            if spec.name == name:
+                return spec
+        raise FoomtimeConfigError(f"The model cannot see {name}. Mark it with @foom.expose.")
     if isinstance(subject, (Tool, partial)) or inspect.isroutine(subject):
         tool = as_tool(subject)
         return ToolSpec(tool.name, tool.description, tool.schema.json_schema)
