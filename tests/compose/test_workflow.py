@@ -241,3 +241,16 @@ async def test_a_journal_pays_once_and_knows_the_input(tmp_path):
     assert len(model.requests) == 3
     with pytest.raises(FoomtimeResumeError):
         await workflow.run("other", run_id="w", **options)
+
+
+@pytest.mark.parametrize("size", [1, 5000])
+async def test_long_text_is_shared_and_the_structure_round_it_is_not(size):
+    def grow(state):
+        state["box"].items.append(0)
+        return state
+
+    text = "茶" * 100_000
+    result = await flow(a=grow, b=grow).run({"text": text, "box": Box([0] * size)})
+    outputs = [snapshot.output for snapshot in pickle.loads(pickle.dumps(result)).snapshots]
+    assert outputs == [{"text": text, "box": Box([0] * (size + n))} for n in (1, 2)]
+    assert (result.snapshots[1].output["text"] is text) == (size == 1)

@@ -7,9 +7,11 @@ import math
 import pickle
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property
+from io import BytesIO
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -20,6 +22,8 @@ from foomtime.errors import WorkflowError
 from foomtime.schema import dump_json
 
 _IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
+_LONG = 32_768
+_MANY = 1_000
 _FAILED = object()
 _PLAIN_LEAVES = frozenset({str, int, bool, type(None)})
 
@@ -38,6 +42,7 @@ class Frozen(ABC):
     """A value as it was. `sources` give the annotations that may rebuild it from JSON."""
 
     sources: tuple[ReaderSource, ...] = ()
+    is_bulky = False
 
     @abstractmethod
     def thaw(self) -> Any:
@@ -77,14 +82,45 @@ class _Copied(_Immutable):
 
 
 class _Pickled(Frozen):
-    def __init__(self, image: bytes) -> None:
+    """Only a copy in memory, which is many times faster to make than with deepcopy."""
+
+    def __init__(self, image: bytes, texts: Sequence[str | bytes] = ()) -> None:
         self._image = image
+        self._texts = texts
+        self.is_bulky = bool(texts) or len(image) > _LONG
 
     def thaw(self) -> Any:
+        unpickler = _TextUnpickler(BytesIO(self._image))
+        unpickler.texts = self._texts
         try:
-            return pickle.loads(self._image)
+            return unpickler.load()
         except Exception as error:
             raise _cannot_copy(error) from error
+
+
+class _TextPickler(pickle.Pickler):
+    """Keeps long texts by reference. That costs a call for each object, so it stops at many."""
+
+    def __init__(self, file: BytesIO) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.texts: list[str | bytes] = []
+        self._objects = 0
+
+    def persistent_id(self, obj: Any) -> int | None:
+        self._objects += 1
+        if self._objects > _MANY:
+            raise OverflowError
+        if type(obj) in (str, bytes) and len(obj) > _LONG:
+            self.texts.append(obj)
+            return len(self.texts) - 1
+        return None
+
+
+class _TextUnpickler(pickle.Unpickler):
+    texts: Sequence[str | bytes]
+
+    def persistent_load(self, pid: int) -> str | bytes:
+        return self.texts[pid]
 
 
 class Loaded(Frozen):
@@ -114,19 +150,27 @@ class Loaded(Frozen):
         return Loaded, (self.stored,)
 
 
-def freeze(value: object, sources: tuple[ReaderSource, ...] = ()) -> Frozen:
-    """Keep `value` as it is now."""
+def freeze(value: object, sources: tuple[ReaderSource, ...] = (), bulky: bool = True) -> Frozen:
+    """Keep `value` as it is now. `bulky` says whether to expect long texts in it."""
     frozen: Frozen
     if type(value) in _IMMUTABLE:
         frozen = _Immutable(value)
     else:
         try:
-            # Only as a copy in memory, which is many times faster than deepcopy.
-            frozen = _Pickled(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+            frozen = _pickled(value, bulky)
         except Exception:  # such as an instance of a local class
             frozen = _Copied(_copy(value))
     frozen.sources = sources
     return frozen
+
+
+def _pickled(value: object, bulky: bool) -> _Pickled:
+    if bulky:
+        pickler = _TextPickler(file := BytesIO())
+        with suppress(OverflowError):
+            pickler.dump(value)
+            return _Pickled(file.getvalue(), pickler.texts)
+    return _Pickled(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
 
 
 def _copy(value: object) -> object:

@@ -173,7 +173,7 @@ class _Progress:
                 skipped = step.when is not None and not await step.when.invoke(value)
                 if not skipped:
                     value = await step.run.invoke(value)
-                    self.data = freeze(value, sources[self.index + 1])
+                    self.data = freeze(value, sources[self.index + 1], data.is_bulky)
                 self.snapshots.append(WorkflowSnapshot(step.id, data, self.data, skipped))
                 self.index += 1
                 if self.on_step is not None:
