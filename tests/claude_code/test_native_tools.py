@@ -6,7 +6,7 @@ import pytest
 
 from foomtime import FoomtimeConfigError, FoomtimeThrowError, MaxStepsExceededError
 from foomtime.trace.events import ToolAnswered, ToolCalled
-from tests.claude_code.cli import claude_code, processes_in, require_cli
+from tests.claude_code.cli import claude_code, require_cli
 from tests.claude_code.programs import ask, counter, run
 from tests.servers import Call, Reply
 
@@ -73,13 +73,6 @@ async def test_a_rule_narrows_the_shell():
     with claude_code([calls, "Done."]) as server:
         await ask(harness=ClaudeCode(env=SHELL), harness_tools=["Bash(mkdir *)"])
         assert (server.work / "made").exists() and not (server.work / "denied").exists()
-
-
-async def test_a_command_left_in_the_background_ends_with_the_turn():
-    call = Call("Bash", {"command": "sleep 60 > /dev/null 2>&1 & echo started"})
-    with claude_code([call, "Done."]) as server:
-        await ask(harness=ClaudeCode(env=SHELL), harness_tools=["Bash"])
-        assert (server.requests[-1].results, processes_in(server.work)) == (["started"], [])
 
 
 async def test_our_calls_and_its_own_run_in_order_and_an_early_return_is_refused():

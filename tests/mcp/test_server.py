@@ -10,7 +10,7 @@ import pytest
 
 mcp = pytest.importorskip("mcp", reason="needs the mcp extra")
 
-from foomtime import Document, Image  # noqa: E402
+from foomtime import Document, FoomtimeConfigError, Image, tool  # noqa: E402
 from foomtime.mcp import make_server, stdio_tools  # noqa: E402
 
 IMPORTED = """
@@ -193,3 +193,8 @@ async def test_the_server_object_runs_in_process():
 
     async with mcp.Client(make_server([echo])) as client:
         assert await answer(client, "echo", {"text": "Hi."}) == ("Hi.", False)
+
+
+def test_a_tool_that_needs_approval_is_not_served():
+    with pytest.raises(FoomtimeConfigError, match="nobody to ask"):
+        make_server([tool(lambda: None, name="refund", approval=True)])

@@ -14,7 +14,13 @@ from mcp.server.stdio import stdio_server
 from foomtime._native import __version__
 from foomtime.config import did_you_mean
 from foomtime.content import render_result, sendable
-from foomtime.errors import FoomtimeError, SchemaError, ToolError, ToolValidationError
+from foomtime.errors import (
+    FoomtimeConfigError,
+    FoomtimeError,
+    SchemaError,
+    ToolError,
+    ToolValidationError,
+)
 from foomtime.harness.mcp_format import mcp_result, mcp_tool
 from foomtime.runtime import wording
 from foomtime.runtime.toolbox import Exposure, Toolbox
@@ -26,6 +32,11 @@ _log = logging.getLogger("foomtime")
 def make_server(tools: Sequence[ToolLike], *, name: str = "foomtime") -> Server[Any]:
     """The official SDK's low-level server for these tools, to run over any of its transports."""
     toolbox = Toolbox([Exposure(as_tool(each)) for each in tools], has_control=False)
+    for tool_name, exposure in toolbox.exposures.items():
+        if exposure.tool.needs_approval:
+            raise FoomtimeConfigError(
+                f"{tool_name} needs approval, and a server has nobody to ask. Leave it out."
+            )
     specs = toolbox.specs
     listed = [mcp_tool(spec) for spec in specs.values()]
 
