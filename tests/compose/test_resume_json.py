@@ -269,8 +269,14 @@ async def test_adding_an_annotation_rescues_a_saved_state():
 
 @pytest.mark.parametrize(
     ("value", "annotation"),
-    [(object(), None), ([float("nan")], None), ("\ud800", None), (hidden(), Hidden)],
-    ids=["object", "nan", "surrogate", "private"],
+    [
+        (object(), None),
+        ([float("nan")], None),
+        ("\ud800", None),
+        ([hidden()], list[Hidden]),
+        (hidden(), None),
+    ],
+    ids=["object", "nan", "surrogate", "private", "private and unannotated"],
 )
 async def test_data_that_json_would_lose_is_refused_when_saved(value, annotation):
     with pytest.raises(WorkflowError, match="cannot be saved as JSON"):

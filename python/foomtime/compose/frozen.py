@@ -10,7 +10,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from functools import cached_property
+from functools import cached_property, partial
 from io import BytesIO
 from typing import Any
 
@@ -53,7 +53,9 @@ class Frozen(ABC):
         try:
             value = self.thaw()
             stored = StoredValue(Raw(dump_json(value)), dict(_count_types(value)))
-            restored = _restored(stored, self.sources, [])
+            # Its own class stands in for an annotation that may be added before it is resumed.
+            own_class = partial(readers.of_result, type(value))
+            restored = _restored(stored, (*self.sources, own_class), [])
             # Two copies differ where a class has no equality, which then tells nothing.
             if restored is not _FAILED and restored != value and self.thaw() == value:
                 raise ValueError("it comes back from JSON changed")
