@@ -72,7 +72,8 @@ class Checkpoint:
             writer.write_header_to_file()
             writer.write_kv_data_to_file()
             writer.write_ti_data_to_file()
-            for file, key, shape in tqdm(tensors, desc=f"Converting {self._name}", unit="tensor"):
+            bar = tqdm(tensors, desc=f"Converting {self._name}")  # type: ignore[no-untyped-call]
+            for file, key, shape in bar:
                 data = self._read(file, key)
                 writer.write_tensor_data(gguf.quantize(data, _Q8) if _quantizes(shape) else data)
             if stretch is not None:
