@@ -109,7 +109,8 @@ class LiveTree:
     def _draw(self, frame: list[str], prompt: str | None = None) -> None:
         """Replace the last frame. With a prompt, the unfinished line is printed for good."""
         *finished, unfinished = (self._unfinished_line + self._newly_printed()).split("\n")
-        erase = f"\r\x1b[{self._drawn_lines}A\x1b[J" if self._drawn_lines else ""
+        # Line by line: tmux copies the screen into its history when all of it is erased at once.
+        erase = "\r\x1b[2K" + "\x1b[A\x1b[2K" * self._drawn_lines if self._drawn_lines else ""
         text = erase + "".join([_settled(line) + "\n" for line in finished])
         if prompt is not None:
             text += _settled(unfinished + prompt)
