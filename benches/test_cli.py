@@ -37,14 +37,11 @@ def save(path, events):
     ("library", "command"),
     [
         ("foomtime", [*COMMAND, "--help"]),
-        ("pydantic-ai", [sys.executable, "-m", "pydantic_ai", "--help"]),
         ("python, doing nothing", [sys.executable, "-c", "pass"]),
     ],
-    ids=["foomtime", "pydantic-ai", "python"],
+    ids=["foomtime", "python"],
 )
 def test_help(benchmark, library, command):
-    if library == "pydantic-ai" and subprocess.run(command, capture_output=True).returncode:
-        pytest.skip("pydantic-ai's command needs its `cli` extra")
     time_process(benchmark, library, command)
 
 
