@@ -33,6 +33,7 @@ PASSING = {
     "text stops": Reply("Half", fault="stops"),
     "connection breaks": Reply("Half", LOST, fault="breaks"),
     "stall": Reply("Half", LOST, fault="stalls"),
+    "stall before the reply": Reply("Late", LOST, delay=60),
 }
 SPEND_LIMIT = "You have reached your specified API usage limits."
 FINAL = {
@@ -43,7 +44,7 @@ FINAL = {
 
 
 def harness_for(name):
-    return ClaudeCode(idle_seconds=2 if name == "stall" else 600)
+    return ClaudeCode(idle_seconds=2 if name.startswith("stall") else 600)
 
 
 @pytest.mark.parametrize("name", PASSING)
@@ -60,7 +61,7 @@ async def test_a_passing_failure_is_retried(name):
         answer, usage = await run(body, [add], harness=harness_for(name))
     assert (answer, calls, server.refused) == ("Whole.", [(1, 0)], [])
     # A reset may discard the reply's start, with its usage, before the CLI has read it.
-    reported = isinstance(PASSING[name], Reply) and name != "connection breaks"
+    reported = getattr(PASSING[name], "fault", None) not in (None, "breaks")
     assert usage.calls >= 2 + reported
 
 

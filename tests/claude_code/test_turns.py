@@ -1,5 +1,6 @@
 """Turns, sessions and usage through the real CLI. The conformance suite covers the basics."""
 
+import asyncio
 import base64
 import json
 import tempfile
@@ -12,6 +13,7 @@ from foomtime import (
     FoomtimeBudgetExceededError,
     FoomtimeConfigError,
     Image,
+    RuntimePolicy,
     tool,
 )
 from foomtime.models import Price
@@ -157,6 +159,34 @@ async def test_a_budget_shrinks_replies_and_is_passed_by_at_most_one_request():
     assert error.value.usage.cost_usd == pytest.approx(server.billed_usd)
     server.bills.pop()
     assert 0 < server.billed_usd <= 0.04
+
+
+async def test_concurrent_turns_share_a_budget():
+    add, _ = counter()
+    reply = Reply(calls=[Call("add", {"a": 1})], output_tokens=1000)
+
+    async def body(agent):
+        return await asyncio.gather(*(agent.do("Go.") for _ in range(4)), return_exceptions=True)
+
+    with claude_code(lambda _: reply) as server:
+        errors = await run(body, [add], max_budget_usd=0.025, max_reply_tokens=1000)
+    assert {type(error) for error in errors} == {FoomtimeBudgetExceededError}
+    del server.bills[-2:]  # The budget holds two replies, so two turns can run at once.
+    assert 0 < server.billed_usd <= 0.025
+
+
+async def test_a_journaled_run_is_not_paid_for_twice(tmp_path):
+    add, calls = counter()
+    with claude_code([Call("add", {"a": 1}), "Done."]) as server:
+        for _ in range(2):
+            assert await ask(tools=[add], journal=tmp_path / "runs.db", run_id="x") == "Done."
+    assert (len(calls), len(server.requests)) == (1, 2)
+
+
+async def test_a_limit_on_each_request_is_refused():
+    agent = Agent(model=MODEL, runtime_policy=RuntimePolicy(model_timeout_ms=1000))
+    with claude_code([]), pytest.raises(FoomtimeConfigError, match="max_turn_duration"):
+        await agent.run("Go.")
 
 
 async def test_a_reply_that_the_budget_cut_off_raises_the_budgets_error():

@@ -13,7 +13,7 @@ from foomtime import (
     FoomtimeHarnessRejectedError,
     FoomtimeHarnessUnavailableError,
 )
-from foomtime.harness import ModelSession, SessionTurnResult
+from foomtime.harness import ModelSession, SessionTurnResult, ToolExecResult
 from foomtime.models import AssistantMessage, Model, ModelReply, TokenPrice
 from foomtime.testing import (
     HARNESS_CHECKS,
@@ -196,6 +196,41 @@ class NeverStops(ModelSession):
 async def test_a_broken_harness(harness, rule):
     with pytest.raises(ConformanceError, match=rule):
         await CHECKS[rule](lambda s: nullcontext({"harness": harness, "model": s.model()}))
+
+
+class ExecuteOnly(ModelSession):
+    """Sends its own requests, and sees one call at a time."""
+
+    uses_gate = False
+
+    async def run_turn(self, request):
+        tools = {tool.name: tool for tool in request.tools}
+        progress = Overlay(None, text=len, usage=lambda usage, final: request.report_usage(usage))
+
+        async def dispatch(calls, stop):
+            unknown = ToolExecResult("No such tool.", True)
+            await asyncio.sleep(0)
+            return [
+                await tools[call.name].execute(call.arguments) if call.name in tools else unknown
+                for call in calls
+            ]
+
+        def gate(model, model_request):
+            return model.reply(model_request, progress)
+
+        return await super().run_turn(Overlay(request, gate=gate, dispatch=dispatch))
+
+
+async def test_a_harness_with_only_execute_works_and_is_weaker():
+    def connect(script):
+        return nullcontext({"harness": ExecuteOnly, "model": script.model()})
+
+    await CHECKS["runs_tools_in_order_and_stops_at_the_return"](connect)
+    await CHECKS["passes_on_hints_and_reminders"](connect)
+    await CHECKS["stops_at_a_token_cap"](connect)
+    for rule in ("refuses_a_return_written_before_its_results", "counts_unknown_tools_as_misses"):
+        with pytest.raises(ConformanceError, match=rule):
+            await CHECKS[rule](connect, seconds=0.5)
 
 
 async def test_a_subject_that_hangs_fails_in_time():
