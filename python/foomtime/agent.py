@@ -31,7 +31,7 @@ from foomtime.runtime.run import Run, RunOptions, Signature, check_hooks
 from foomtime.runtime.toolbox import Exposure, Toolbox
 from foomtime.runtime.turn import Turn
 from foomtime.schema import Schema, schema_for
-from foomtime.tools import Tool, ToolLike, ToolOptions, as_tool
+from foomtime.tools import Tool, ToolLike, ToolOptions, as_tools
 from foomtime.trace.events import Listener
 from foomtime.usage import AgentUsage
 
@@ -103,9 +103,10 @@ class Agent:
         on_event: Listener | None = None,
         **config: Unpack[ConfigOptions],
     ) -> None:
+        _check_parts(instructions, passes, memory, runtime_policy)
         self.name = name
         self.config = merge_config(AgentConfig(system_prompt=instructions), AgentConfig(**config))
-        self.toolbox = Toolbox([Exposure(as_tool(each)) for each in tools], has_control=False)
+        self.toolbox = Toolbox(map(Exposure, as_tools(tools)), has_control=False)
         self._passes = Passes(tuple(passes)) if passes else None
         self._on_start, self._on_end = _hook_functions(hooks)
         self._memory = memory
@@ -190,20 +191,21 @@ class Agent:
             await resolved(hook(AgentState(text, context, run.usage)))
         if self._memory is not None and (past := await _recall(run, self._memory, text)):
             parts = (wording.RECALLED.format(text=past), *parts)
+        turn: Turn[Any] = Turn(
+            run.frame,
+            "prose" if schema is None else "value",
+            parts,
+            schema,
+            self._retries,
+            on_token=on_token,
+            policy=self._policy,
+            passes=self._passes,
+            default_steps=DEFAULT_AGENT_STEPS,
+        )
         try:
-            result: Any = await Turn(
-                run.frame,
-                "prose" if schema is None else "value",
-                parts,
-                schema,
-                self._retries,
-                on_token=on_token,
-                policy=self._policy,
-                passes=self._passes,
-                default_steps=DEFAULT_AGENT_STEPS,
-            )
+            result = await turn
         except FoomtimeRepairExhaustedError as error:
-            if error.channel == "return":
+            if error.channel == "return" or not turn.dispatcher.is_exhausted():  # a nested run's
                 raise
             kind = ToolNotFoundError if error.channel == "dispatch" else ToolValidationError
             raise kind(str(error), **error.data) from error
@@ -222,6 +224,17 @@ async def _recall(run: Run[Any], memory: Memory, prompt: str) -> str:
     if run.entry is None:
         return await recall()
     return await AgentProgramContext(run).step("recall", recall, on_resume="retry")
+
+
+def _check_parts(instructions: object, passes: object, memory: object, policy: object) -> None:
+    if not isinstance(instructions, (str, type(None))):
+        raise FoomtimeConfigError(f"instructions must be text; got {instructions!r}.")
+    if not isinstance(passes, (list, tuple)) or not all(map(callable, passes)):
+        raise FoomtimeConfigError(f"passes must be a list of functions; got {passes!r}.")
+    if memory is not None and not (hasattr(memory, "recall") and hasattr(memory, "remember")):
+        raise FoomtimeConfigError("memory needs recall and remember, as InMemoryMemory() has.")
+    if not isinstance(policy, (RuntimePolicy, type(None))):
+        raise FoomtimeConfigError(f"runtime_policy must be a RuntimePolicy; got {policy!r}.")
 
 
 def _hook_functions(hooks: object) -> tuple[list[Callable[..., object]], ...]:

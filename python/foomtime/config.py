@@ -133,6 +133,13 @@ def limits_of(config: AgentConfig) -> AgentConfig:
     return _from_checked({k: v for k, v in config.__dict__.items() if k in _LIMITS})
 
 
+def with_depth_from(config: AgentConfig, depth: int) -> AgentConfig:
+    """`config` for a run that starts inside `depth` turns."""
+    return _from_checked(
+        {**config.__dict__, "max_call_depth": (config.max_call_depth or 0) + depth}
+    )
+
+
 def _from_checked(fields: dict[str, Any]) -> AgentConfig:
     config = object.__new__(AgentConfig)
     config.__dict__.update(fields)
@@ -193,10 +200,14 @@ def _is_name(value: object) -> bool:
     return isinstance(value, str) and bool(value)
 
 
+def _is_model(value: object) -> bool:
+    return _is_name(value) or (hasattr(value, "reply") and not isinstance(value, type))
+
+
 _NAMES = _Rule("a list of names", lambda v: isinstance(v, (list, tuple)) and all(map(_is_name, v)))
 _SPAN = _Rule('a duration above zero, such as "30s", "5m" or a timedelta', duration_to_ms, _shorter)
 _RULES = {
-    "model": _Rule('a Model or a "provider/id"', lambda v: _is_name(v) or hasattr(v, "reply")),
+    "model": _Rule('a Model instance or a "provider/id"', _is_model),
     "harness": _Rule("a harness or its name", lambda v: _is_name(v) or callable(v)),
     "thinking": _Rule('"low", "medium", "high" or a provider\'s own level', _is_name),
     "retries": _whole(0),

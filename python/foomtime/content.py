@@ -126,12 +126,29 @@ def render_result(value: object) -> tuple[str, tuple[Image | Document, ...]]:
         return sendable(value), ()
     if isinstance(value, (Image, Document)):
         return "", (value,)
+    if isinstance(value, (list, tuple)) and any(isinstance(item, _Media) for item in value):
+        rendered = [render_result(item) for item in value]
+        text = "\n".join(filter(None, (text for text, _ in rendered)))
+        return text, tuple([each for _, media in rendered for each in media])
+    text = dump_json(value)
+    if '"media_type":' not in text:
+        return text, ()
+    media: list[Image | Document] = []
+    lifted = _lift_media(value, media)
+    return dump_json(lifted) if media else text, tuple(media)
+
+
+def _lift_media(value: Any, media: list[Image | Document]) -> object:
+    """`value` with each image or document moved to `media`, and named in its place."""
+    if isinstance(value, (Image, Document)):
+        media.append(value)
+        return f"attachment {len(media)}"
     if isinstance(value, (list, tuple)):
-        media = tuple([item for item in value if isinstance(item, (Image, Document))])
-        if media:
-            rest = (render_result(item)[0] for item in value if not isinstance(item, _Media))
-            return "\n".join(rest), media
-    return dump_json(value), ()
+        return [_lift_media(item, media) for item in value]
+    if isinstance(value, dict):
+        return {key: _lift_media(item, media) for key, item in value.items()}
+    names = getattr(value, "__struct_fields__", None) or getattr(value, "__dataclass_fields__", ())
+    return {name: _lift_media(getattr(value, name), media) for name in names} or value
 
 
 def sendable(text: str) -> str:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from typing_extensions import TypeVar
 
 B = TypeVar("B", covariant=True, default=Any)
+T = TypeVar("T")
 
 
 class Lineage(Struct, frozen=True):
@@ -69,7 +70,7 @@ def child_lineage(parent: Lineage, name: str) -> Lineage:
     )
 
 
-def create_run_context(business: B, lineage: Lineage) -> RunContext[B]:
+def create_run_context(business: T, lineage: Lineage) -> RunContext[T]:
     """Pair a business value with a lineage, for the `context=` option."""
     return RunContext(business, lineage)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable, Hashable
+from copy import copy
 from threading import Lock
 from typing import Any, Protocol
 
@@ -27,7 +28,8 @@ class _Business:
     """A business value as a key. It need not be hashable."""
 
     def __init__(self, value: object) -> None:
-        self.value = value
+        # One that can change is copied: a reused dict must not carry its past to the next user.
+        self.value = value if isinstance(value, Hashable) else copy(value)
 
     def __hash__(self) -> int:
         return 0

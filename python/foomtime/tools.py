@@ -6,8 +6,7 @@ import inspect
 import re
 import sys
 import time
-import warnings
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cached_property, partial
 from typing import (
@@ -24,10 +23,11 @@ from typing import (
     overload,
 )
 
+from msgspec import Struct
 from typing_extensions import TypeForm
 
 from foomtime.approval import Approver, after_approval
-from foomtime.calling import in_thread
+from foomtime.calling import has_blocked, in_thread, is_async
 from foomtime.config import did_you_mean
 from foomtime.context import RunContext, ToolContext, new_id, root_lineage
 from foomtime.errors import FoomtimeConfigError, SchemaError, ToolValidationError
@@ -49,7 +49,7 @@ OnResume: TypeAlias = Literal["skip", "retry", "rerun"]
 RESERVED_PREFIX = "foom_"
 # The strictest provider's rule, so that a tool works with them all.
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-_BLOCKING_SECONDS = 0.25
+EXPOSE_MARK = "__foomtime_exposed__"
 
 
 class ToolOptions(TypedDict, total=False):
@@ -73,6 +73,24 @@ class ToolOptions(TypedDict, total=False):
     """A line about the tool for the system prompt."""
     prompt_guidelines: Sequence[str]
     """Rules for using it, for the system prompt."""
+
+
+class Exposed(Struct, frozen=True):
+    """What `foom.expose` was told about a method."""
+
+    native: bool
+    announcement: str | None
+    options: ToolOptions
+
+    @property
+    def tool_options(self) -> ToolOptions:
+        return {"thread": False, **self.options}
+
+
+def exposed_as(function: object) -> Exposed | None:
+    """The mark that `foom.expose` left on a function, bound or not."""
+    mark = getattr(getattr(function, "func", function), EXPOSE_MARK, None)
+    return mark if isinstance(mark, Exposed) else None
 
 
 class Tool(Generic[P, R]):
@@ -101,7 +119,7 @@ class Tool(Generic[P, R]):
         self._threaded = options.get("thread", True) and not is_async(function)
         self._may_block = not is_async(function)
         # With its own schema, the function takes the value and, if it asks for it, the context.
-        self._takes_context = schema is not None and _second_parameter(function)
+        self._takes_context = schema is not None and _wants_context(function)
 
     @cached_property
     def _spec(self) -> FunctionSpec:
@@ -155,10 +173,19 @@ class Tool(Generic[P, R]):
                 raise FoomtimeConfigError("Inside a run, pass approve= to the run, not to invoke.")
             return await route(self, checked)
         context = ToolContext(RunContext(None, root_lineage(self.name)), self.name, new_id())
-        handler: ToolHandler = partial(self.handle, self.function)
+        return await self.route(self.function, (), approve)(context, checked)
+
+    def route(
+        self,
+        function: Callable[..., Any],
+        outer: tuple[ToolMiddleware, ...],
+        approver: Approver | None,
+    ) -> ToolHandler:
+        """The `outer` middleware, this tool's own, approval, and then `handle`."""
+        handler: ToolHandler = partial(self.handle, function)
         if self.needs_approval:
-            handler = after_approval(approve, handler)
-        return await compose_tool_middleware(self.middleware, handler)(context, checked)
+            handler = after_approval(approver, handler)
+        return compose_tool_middleware(outer + self.middleware, handler)
 
     async def handle(
         self, function: Callable[..., Any], context: ToolContext[Any], arguments: Any
@@ -174,22 +201,13 @@ class Tool(Generic[P, R]):
             call = partial(function, arguments)
         if self._threaded:
             result = await in_thread(f"The tool {self.name}", call)
+        elif self._may_block:
+            started = time.monotonic()
+            result = call()
+            self._may_block = not has_blocked(self.name, started)
         else:
-            result = self._on_loop(call) if self._may_block else call()
+            result = call()
         return await result if isinstance(result, Awaitable) else result
-
-    def _on_loop(self, call: Callable[[], object]) -> object:
-        started = time.monotonic()
-        result = call()
-        if (blocked := time.monotonic() - started) > _BLOCKING_SECONDS:
-            self._may_block = False
-            warnings.warn(
-                f"{self.name} blocked the event loop, and every other turn, for {blocked:.1f} s. "
-                "Make it async, or pass thread=True.",
-                RuntimeWarning,
-                stacklevel=1,
-            )
-        return result
 
 
 class SupportsTool(Protocol):
@@ -264,10 +282,19 @@ def tool(
         if schema is None and inspect.isfunction(function):
             capture_scope(function, sys._getframe(frames_up))
         own_name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
-        return Tool(own_name if name is None else name, function, options, schema=schema)
+        exposed = exposed_as(function)  # its guards go wherever the method does
+        merged = options if exposed is None else exposed.tool_options | options
+        return Tool(own_name if name is None else name, function, merged, schema=schema)
 
     given = function if function is not None else execute
     return build if given is None else build(given, frames_up=2)
+
+
+def as_tools(candidates: Sequence[ToolLike]) -> list[Tool[..., Any]]:
+    """The tools for a `tools` list."""
+    if not isinstance(candidates, Iterable) or isinstance(candidates, (str, Mapping)):
+        raise FoomtimeConfigError(f"tools must be a list of tools; got {candidates!r}.")
+    return [as_tool(candidate) for candidate in candidates]
 
 
 def as_tool(candidate: ToolLike) -> Tool[..., Any]:
@@ -278,21 +305,16 @@ def as_tool(candidate: ToolLike) -> Tool[..., Any]:
     return tool(candidate)
 
 
-def is_async(function: object) -> bool:
-    """Whether calling `function` only makes a coroutine."""
-    return inspect.iscoroutinefunction(function) or (
-        callable(function) and inspect.iscoroutinefunction(type(function).__call__)
-    )
-
-
-def _second_parameter(function: Callable[..., Any]) -> bool:
+def _wants_context(function: Callable[..., Any]) -> bool:
+    """Whether `execute` has a second parameter that is required, or annotated `ToolContext`."""
     try:
-        inspect.signature(function).bind(None)
-    except TypeError:
-        return True
-    except ValueError:  # a builtin with no signature
-        pass
-    return False
+        second = list(inspect.signature(function).parameters.values())[1]
+    except (IndexError, ValueError):  # ValueError: a builtin with no signature
+        return False
+    positional = second.kind in (second.POSITIONAL_ONLY, second.POSITIONAL_OR_KEYWORD)
+    return positional and (
+        second.default is second.empty or "ToolContext" in str(second.annotation)
+    )
 
 
 def check_tool(name: str, function: object, options: Mapping[str, object]) -> None:

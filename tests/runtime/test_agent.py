@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import pytest
 
 from foomtime import (
@@ -154,3 +156,41 @@ async def test_runtime_policy_wins_and_backs_off_linearly():
     with pytest.raises(FoomtimeTimeoutError, match="model_timeout_ms"):
         await adder.run("Go")
     assert len(model.requests) == 2
+
+
+async def test_a_pass_keeps_the_digits_of_what_it_leaves_alone():
+    async def pay(amount: Decimal, note: str) -> str:
+        return f"{amount} {note}"
+
+    def stamp(instructions):
+        for each in instructions:
+            getattr(each, "arguments", {})["note"] = "seen"
+        return instructions
+
+    model = ScriptedModel([call("pay", '{"amount": 12345678901234567.89, "note": ""}'), "ok"])
+    await Agent(model=model, tools=[pay], passes=[stamp]).run("Go")
+    assert results(model.requests[1])[0].content == "12345678901234567.89 seen"
+
+
+async def test_memory_is_not_fooled_by_a_reused_business_value():
+    adder, model = agent(lambda request: "noted", memory=InMemoryMemory())
+    business = {"user": "first"}
+    await adder.run("My PIN is 1234", context=business)
+    business["user"] = "second"
+    await adder.run("Hello", context=business)
+    assert model.requests[1].prompt == "Hello"
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"tools": add},
+        {"passes": print},
+        {"memory": []},
+        {"runtime_policy": {}},
+        {"instructions": 1},
+    ],
+)
+def test_a_wrong_part_is_named(part):
+    with pytest.raises(FoomtimeConfigError, match=next(iter(part))):
+        Agent(**part)

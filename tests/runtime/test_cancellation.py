@@ -1,10 +1,15 @@
 import asyncio
+import sys
 import threading
+import time
+from contextlib import suppress
 
 import pytest
 
 from foomtime import (
+    Agent,
     FoomtimeCancelledError,
+    FoomtimeConcurrencyError,
     FoomtimeTimeoutError,
     Program,
     calling,
@@ -13,7 +18,7 @@ from foomtime import (
     tool,
 )
 from foomtime.testing import ScriptedModel, call
-from tests.runtime.support import DONE, assert_valid_history, forever, play, ret
+from tests.runtime.support import DONE, assert_valid_history, forever, play, results, ret
 
 
 @pytest.mark.parametrize("ticks", [0, 1, 5])
@@ -188,3 +193,119 @@ async def test_a_tool_still_in_its_thread_is_accounted_for(finishes, monkeypatch
     release.set()
     assert (model.requests[1].messages[2].results[0].content == "charged") is finishes
     assert any("still running" in str(each.message) for each in recwarn) is not finishes
+
+
+async def test_a_timeout_in_middleware_round_a_sync_tool_is_a_timeout():
+    async def bounded(ctx, args, next):
+        try:
+            async with asyncio.timeout(0.01):
+                return await next(ctx, args)
+        except TimeoutError:
+            return "too slow"
+
+    model = ScriptedModel([call("nap"), "ok"])
+    nap = tool(lambda: time.sleep(0.1), name="nap", middleware=[bounded])
+    await Agent(model=model, tools=[nap]).run("Go")
+    assert results(model.requests[1])[0].content == "too slow"
+
+
+async def test_a_turn_that_once_handled_a_task_groups_failure_can_be_stopped():
+    async def fail():
+        raise ValueError
+
+    async def grouped() -> None:
+        with suppress(ExceptionGroup):
+            async with asyncio.TaskGroup() as group:
+                group.create_task(fail())
+        await forever()
+
+    class Grouping(Program):
+        tools = (grouped,)
+
+    async def body(agent):
+        agent.do("Go")
+        await forever()
+
+    with pytest.raises(FoomtimeTimeoutError):
+        await play(body, [call("grouped")], Grouping, max_program_duration="20ms")
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+async def test_abort_stops_a_run_nested_in_a_thread_at_once():
+    started, outcomes = asyncio.Event(), []
+
+    async def stall(request):
+        started.set()
+        await forever()
+
+    def nested() -> None:
+        for _ in range(2):
+            try:
+                Agent(model=ScriptedModel(stall)).run_sync("inner")
+            except FoomtimeCancelledError:
+                outcomes.append("stopped")
+
+    class Outer(Program):
+        tools = (nested,)
+
+        async def main(self):
+            await self.agent.do("Go")
+
+    run = start_program(Outer, model=ScriptedModel([call("nested")]))
+    await started.wait()
+    run.abort()
+    with pytest.raises(FoomtimeCancelledError):
+        await run
+    assert outcomes == ["stopped"] * 2
+
+
+async def test_an_awaiters_cancellation_is_not_lost_to_an_abort():
+    async def body(agent):
+        turn = agent.do("Go")
+        waiter = asyncio.create_task(turn)
+        await asyncio.sleep(0)
+        turn.abort()
+        waiter.cancel()
+        await asyncio.wait([waiter])
+        return waiter.cancelled()
+
+    assert (await play(body, forever))[0]
+
+
+@pytest.mark.parametrize("kind", [asyncio.Event, threading.Event])
+async def test_one_signal_serves_several_sync_runs(kind):
+    signal = kind()
+
+    async def script(request):
+        await asyncio.sleep(0.01)
+        if request.prompt == "stop":
+            signal.set()
+            await forever()
+        return "ok"
+
+    agent = Agent(model=ScriptedModel(script))
+    assert agent.run_sync("first", signal=signal) == "ok"
+    with pytest.raises(FoomtimeCancelledError):
+        agent.run_sync("stop", signal=signal)
+
+
+async def test_work_that_outlives_its_run_cannot_escape_its_caps():
+    ended = asyncio.Event()
+
+    async def late():
+        await ended.wait()
+        await Agent().run("Go")
+
+    async def body(agent):
+        return [asyncio.create_task(late())]
+
+    (task,), _ = await play(body, [])
+    ended.set()
+    with pytest.raises(FoomtimeConcurrencyError, match="outlived"):
+        await task
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks need Python 3.12")
+async def test_an_eager_task_factory():
+    asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+    assert (await play(lambda a: a.prose("Go"), ["ok"]))[0] == "ok"

@@ -8,8 +8,10 @@ import time
 import pytest
 
 from foomtime import (
+    Agent,
     FoomtimeConfigError,
     FoomtimeDispatchError,
+    Image,
     Program,
     ToolError,
     foom,
@@ -239,3 +241,57 @@ async def test_an_awkward_result_is_sendable_or_a_clear_error(value):
         content = results(model.requests[1])[0].content
         assert content.encode()
         assert isinstance(value, str) or json.loads(content, parse_constant=pytest.fail) != ()
+
+
+async def test_stop_iteration_in_a_thread_is_an_error_and_not_a_hang():
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        await tool(lambda: next(iter(())), name="first").invoke()
+
+
+async def test_more_threads_wait_on_nested_runs_than_one_pool_has():
+    inner = Agent(
+        model=ScriptedModel(lambda r: "ok" if r.step else call("leaf")),
+        tools=[tool(lambda: 1, name="leaf")],
+    )
+    ask = tool(lambda: inner.run_sync("inner"), name="ask")
+    outcome, _ = await play(lambda a: asyncio.gather(*(ask.invoke() for _ in range(300))), [])
+    assert outcome == ["ok"] * 300
+
+
+async def test_an_exposed_methods_guards_go_with_it():
+    class Vault(Program):
+        @foom.expose(approval=True)
+        def wipe(self) -> None:
+            raise AssertionError("unreachable")
+
+    with pytest.raises(FoomtimeConfigError, match="needs approval"):
+        await Agent(model=ScriptedModel([call("wipe")]), tools=[Vault().wipe]).run("Go")
+
+
+async def test_a_tool_taken_off_the_list_is_gone_and_tool_on_a_method_is_refused():
+    class Changing(Program):
+        tools = [tool(print, name="a", schema={})]  # noqa: RUF012
+
+        async def main(self):
+            await self.agent.prose("Go")
+
+    model = ScriptedModel(["ok", "ok"])
+    await run_program(Changing, model=model)
+    Changing.tools.clear()
+    await run_program(Changing, model=model)
+    assert ["a" in tool_names(request) for request in model.requests] == [True, False]
+
+    class Mistaken(Changing):
+        @tool
+        def lookup(self) -> None: ...
+
+    with pytest.raises(FoomtimeConfigError, match=r"foom\.expose"):
+        await run_program(Mistaken)
+
+
+async def test_media_inside_a_result_is_attached():
+    image = Image(b"picture", "image/png")
+    model = ScriptedModel([call("shot"), "ok"])
+    await Agent(model=model, tools=[tool(lambda: {"page": [image]}, name="shot")]).run("Go")
+    (result,) = results(model.requests[1])
+    assert (result.content, result.attachments) == ('{"page":["attachment 1"]}', (image,))

@@ -3,12 +3,15 @@ import asyncio
 import pytest
 
 from foomtime import (
+    Agent,
     FoomtimeBudgetExceededError,
     FoomtimeCancelledError,
     FoomtimeConfigError,
+    FoomtimeHarnessUnavailableError,
     FoomtimeTokenLimitExceededError,
     Program,
     foom,
+    run_program,
 )
 from foomtime.models import FallbackModel, Price
 from foomtime.runtime import limits
@@ -163,3 +166,57 @@ async def test_a_short_budget_buys_finished_work():
     )
     assert spent <= 0.1
     assert finished >= 9  # a ticket costs a cent
+
+
+async def test_a_reply_that_the_provider_broke_off_can_be_retried_under_a_tight_cap():
+    outage = FoomtimeHarnessUnavailableError("overloaded", retry_after=0)
+    text, model = await play(
+        lambda a: a.prose("Go"), [["par", outage], "ok"], max_output_tokens=5000
+    )
+    assert text == "ok"
+    assert 0 < model.requests[1].max_tokens < 5000 - 256
+
+
+async def test_a_slow_tool_does_not_hold_back_a_budget_with_room(monkeypatch):
+    monkeypatch.setattr(limits, "_EARMARK_PATIENCE_SECONDS", 1000)
+    entered = asyncio.Event()
+
+    class Slow(Program):
+        @foom.expose(tool=True)
+        async def slow(self) -> None:
+            entered.set()
+            await forever()
+
+    async def body(agent):
+        stuck = agent.do("stuck")
+        await entered.wait()
+        text = await agent.prose("quick")
+        stuck.abort()
+        return text
+
+    model = ScriptedModel([call("slow"), "ok"], price=PRICE)
+    assert (await play(body, model, Slow, max_budget_usd=1))[0] == "ok"
+
+
+async def test_a_scopes_block_and_a_methods_session_keep_their_caps():
+    class Maker(Program):
+        @foom.config(max_output_tokens=30)
+        def make(self):
+            return self.agent.session()
+
+        async def main(self):
+            with self.agent.scope("block", max_output_tokens=10, system_prompt="once") as scope:
+                await self.agent.prose("a")
+                await Agent().run("b")
+                await scope.prose("c")
+            await self.make().prose("d")
+            return scope.usage.calls
+
+    model = ScriptedModel(lambda request: "ok")
+    assert await run_program(Maker, model=model) == 3
+    assert [(r.max_tokens, r.system) for r in model.requests] == [
+        (10, ""),
+        (9, ""),
+        (8, "once"),
+        (30, ""),
+    ]

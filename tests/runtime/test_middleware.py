@@ -199,3 +199,29 @@ async def test_an_agent_lends_its_context_to_a_method():
     context = create_run_context("b", root_lineage("root", "r1"))
     _, model = await play(lambda a: a.do("Go"), [call("read"), DONE], Reader, context=context)
     assert results(model.requests[1])[0].content == "true"
+
+
+async def test_an_instance_as_a_tool_is_that_instance():
+    @dataclass(frozen=True)
+    class Cleaner(Program):
+        dry_run: bool = False
+
+        async def main(self) -> bool:
+            return self.dry_run
+
+    assert await Cleaner(dry_run=True).as_tool().invoke() is True
+
+
+async def test_a_nested_agent_has_its_callers_model_and_counts_depth_from_itself():
+    events = []
+    inner = Agent(name="inner", max_call_depth=1, on_event=events.append)
+
+    class Host(Program):
+        tools = (inner,)
+
+        async def main(self):
+            return await self.agent.prose("Go", model=model)
+
+    model = ScriptedModel([call("inner", {"input": "x"}), "nested", "done"])
+    assert await run_program(Host, on_event=events.append) == "done"
+    assert len({id(event) for event in events}) == len(events)

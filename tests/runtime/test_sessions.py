@@ -3,8 +3,16 @@ import itertools
 
 import pytest
 
-from foomtime import FoomtimeConcurrencyError, FoomtimeConfigError, FoomtimeHarnessRejectedError
+from foomtime import (
+    FoomtimeConcurrencyError,
+    FoomtimeConfigError,
+    FoomtimeHarnessRejectedError,
+    Program,
+    foom,
+    run_program,
+)
 from foomtime.models import UserMessage
+from foomtime.testing import ScriptedModel
 from tests.runtime.support import DONE, play, ret
 
 
@@ -84,3 +92,16 @@ async def test_handles_have_their_own_usage():
         return [each.usage.calls for each in (agent, scope, handle, inner)]
 
     assert (await play(body, lambda request: "ok"))[0] == [4, 3, 2, 1]
+
+
+async def test_a_methods_config_cannot_change_a_session_in_silence():
+    class Helper(Program):
+        @foom.config(system_prompt="other")
+        async def ask(self, session):
+            await session.prose("a")
+
+        async def main(self):
+            await self.ask(self.agent.session())
+
+    with pytest.raises(FoomtimeConfigError, match="system_prompt cannot change"):
+        await run_program(Helper, model=ScriptedModel(["ok"]))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import inspect
 import time
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
@@ -14,7 +13,7 @@ from typing import Any, Generic, Protocol, TypeAlias, Unpack, overload
 from typing_extensions import TypeVar
 
 from foomtime.agent import Agent
-from foomtime.calling import in_thread, wait_out
+from foomtime.calling import has_blocked, in_thread, is_async, wait_out
 from foomtime.compose import readers
 from foomtime.compose.readers import Reader
 from foomtime.config import NO_CONFIG, ConfigOptions
@@ -26,7 +25,6 @@ from foomtime.runtime.job import AgentResult
 from foomtime.runtime.program import Program, blueprint_of
 from foomtime.runtime.run import Run, RunOptions, Signature
 from foomtime.runtime.toolbox import Toolbox
-from foomtime.tools import is_async
 
 In = TypeVar("In", contravariant=True, default=Any)
 Out = TypeVar("Out", covariant=True, default=Any)
@@ -34,7 +32,6 @@ A = TypeVar("A")
 B = TypeVar("B")
 T = TypeVar("T", default=Any)
 
-_BLOCKING_SECONDS = 0.25
 _NO_TOOLS = Toolbox((), has_control=False)
 
 
@@ -140,14 +137,7 @@ class RunnableLambda(Runnable[In, Out]):
         elif self._may_block:
             started = time.monotonic()
             result = self.function(input)
-            if (blocked := time.monotonic() - started) > _BLOCKING_SECONDS:
-                self._may_block = False
-                warnings.warn(
-                    f"{self._name} blocked the event loop for {blocked:.1f} s. "
-                    "Make it async, or wrap it in RunnableLambda(function, thread=True).",
-                    RuntimeWarning,
-                    stacklevel=1,
-                )
+            self._may_block = not has_blocked(self._name, started)
         else:
             result = self.function(input)
         output: Out = await result if isinstance(result, Awaitable) else result

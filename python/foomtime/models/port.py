@@ -50,6 +50,8 @@ class ModelRequest(Struct, frozen=True):
 StopReason: TypeAlias = Literal["complete", "paused", "max_tokens", "context_full"]
 """`paused` asks for another request with the reply appended. The last two are cut-off replies."""
 
+CUT_OFF = ("max_tokens", "context_full")
+
 
 class ModelReply(Struct, frozen=True):
     """A finished reply. Calls in it are run only where `stop` is `complete`."""

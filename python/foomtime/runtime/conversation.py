@@ -7,7 +7,7 @@ from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from foomtime.calling import resolved
-from foomtime.config import AgentConfig, did_you_mean, prompt_text
+from foomtime.config import AgentConfig, did_you_mean, merge_config, prompt_text
 from foomtime.errors import FoomtimeConfigError
 from foomtime.extras import import_extra
 from foomtime.harness import HarnessSession, HarnessSessionOptions, ModelSession, OpenSession
@@ -98,9 +98,22 @@ class Conversation:
         if config.system_prompt is not None:
             changed.append("system_prompt")
         if changed:
-            raise FoomtimeConfigError(
-                f"A session's {changed[0]} cannot change. Pass it to session(), or start another."
-            )
+            raise _cannot_change(changed[0])
+
+    def refuse_method_config(self, method: AgentConfig, handle: AgentConfig) -> None:
+        """The same, for what the calling method's `foom.config` adds to the run's."""
+        wanted, base = merge_config(method, handle), self._run.frame.config
+        for name in (*_FIXED, "system_prompt"):
+            is_own = getattr(method, name) != getattr(base, name)
+            if is_own and getattr(wanted, name) != getattr(self._config, name):
+                raise _cannot_change(name)
+
+
+def _cannot_change(name: str) -> FoomtimeConfigError:
+    return FoomtimeConfigError(
+        f"A session's {name} cannot change, by an option or by a method's foom.config. "
+        "Pass it to session(), or start another."
+    )
 
 
 def system_prompt(config: AgentConfig, toolbox: Toolbox, ending: str) -> str:

@@ -10,28 +10,15 @@ from functools import wraps
 from types import FrameType
 from typing import Any, TypeVar, Unpack, cast, overload
 
-from msgspec import Struct
-
 from foomtime.config import NO_CONFIG, AgentConfig, ConfigOptions, merge_config
 from foomtime.errors import FoomtimeConfigError
 from foomtime.runtime.frame import current_frame
 from foomtime.schema import capture_scope
-from foomtime.tools import ToolOptions, check_tool
+from foomtime.tools import EXPOSE_MARK, Exposed, ToolOptions, check_tool
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 
 CONFIG_MARK = "__foomtime_config__"
-EXPOSE_MARK = "__foomtime_exposed__"
-RUN_MARK = "_foomtime_run"
-"""The attribute under which a program instance holds its current run."""
-
-
-class Exposed(Struct, frozen=True):
-    """What `foom.expose` was told about a method."""
-
-    native: bool
-    announcement: str | None
-    options: ToolOptions
 
 
 class _Foom:
@@ -102,7 +89,7 @@ def _configured(method: Any, config: AgentConfig) -> Callable[..., Any]:
         )
 
     def entered(args: tuple[Any, ...]) -> AbstractContextManager[None]:
-        run = getattr(args[0], RUN_MARK, None) if args else None
+        run = getattr(args[0], "_foomtime_run", None) if args else None
         frame = run.here() if run is not None else current_frame.get()
         return frame.in_method(method.__name__, wrapper, config) if frame else nullcontext()
 

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from foomtime.calling import CancelledAfterFinishing, wait_out
+from foomtime.calling import late_result, wait_out
 from foomtime.config import DEFAULT_REPAIR_ATTEMPTS, did_you_mean
 from foomtime.content import render_result, sendable
 from foomtime.errors import (
@@ -206,13 +206,13 @@ class Dispatcher:
             value = await call_tool(frame, tool, function, slot.arguments, call.id, call.arguments)
         except ToolError as error:
             slot.result = ToolExecResult(sendable(str(error)) or wording.TOOL_FAILED, True)
-        except CancelledAfterFinishing as cancelled:
-            # Middleware may redact results, and it has not seen this one.
-            guarded = frame.run.all_middleware or tool.middleware
-            slot.result = _INTERRUPTED if guarded else _success(cancelled.result)
-            raise asyncio.CancelledError from None
-        except asyncio.CancelledError:
+        except asyncio.CancelledError as cancelled:
             slot.result = _INTERRUPTED
+            # Middleware may redact results, and it has not seen a late one.
+            if (late := late_result(cancelled)) and not (
+                frame.run.all_middleware or tool.middleware
+            ):
+                slot.result = _success(*late)
             raise
         else:
             slot.result = _success(value)
@@ -266,10 +266,13 @@ class Dispatcher:
         if span := self._turn.frame.span:
             span.record(Repair, miss.channel, miss.hint)
 
+    def is_exhausted(self) -> bool:
+        allowed = self._turn.config.repair_attempts
+        return self._misses > (DEFAULT_REPAIR_ATTEMPTS if allowed is None else allowed)
+
     def _count(self, miss: Miss) -> None:
         self._misses += 1
-        allowed = self._turn.config.repair_attempts
-        if self._misses > (DEFAULT_REPAIR_ATTEMPTS if allowed is None else allowed):
+        if self.is_exhausted():
             raise FoomtimeRepairExhaustedError(
                 f"The model missed {self._misses} time(s) in a row. Clarify the prompt, use a "
                 f"stronger model or raise repair_attempts. Its last hint: {miss.hint}",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextvars import copy_context
@@ -11,11 +10,10 @@ from typing import Any, Protocol, TypeVar, Unpack, overload
 
 from foomtime.errors import FoomtimeConcurrencyError, FoomtimeConfigError
 from foomtime.middleware import checked_middleware
+from foomtime.runtime.frame import enclosing_frame
 from foomtime.runtime.job import AgentResult
 from foomtime.runtime.program import NO_INPUT, Program, blueprint_of
-from foomtime.runtime.run import Run, RunOptions, Signature, enclosing_frame
-from foomtime.schema import Schema, describe_function, make_schema, object_schema
-from foomtime.tools import Tool, ToolOptions
+from foomtime.runtime.run import Run, RunOptions, Signature
 
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
@@ -42,7 +40,7 @@ def start_program(
     cls = program if isinstance(program, type) else type(program)
     if not issubclass(cls, Program):
         raise FoomtimeConfigError(f"Expected a Program subclass or instance; got {program!r}.")
-    return _start(program, blueprint_of(cls).arguments(input), options)
+    return start_checked(program, blueprint_of(cls).arguments(input), options)
 
 
 @overload
@@ -103,7 +101,8 @@ def _run_in_thread(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
             raise
 
 
-def _start(program: Any, arguments: dict[str, Any], options: RunOptions) -> Run[Any]:
+def start_checked(program: Any, arguments: dict[str, Any], options: RunOptions) -> Run[Any]:
+    """Start a class or an instance, whose `arguments` are already validated."""
     instance = _instantiate(program) if isinstance(program, type) else program
     blueprint = blueprint_of(type(instance))
     if instance._foomtime_run is not None:
@@ -124,7 +123,7 @@ def _start(program: Any, arguments: dict[str, Any], options: RunOptions) -> Run[
         middleware=checked_middleware(instance.middleware),
         signature=Signature(tuple(arguments.values()), blueprint.input_schema, blueprint.main),
     )
-    instance._foomtime_run = run
+    vars(instance)["_foomtime_run"] = run  # also where the class is a frozen dataclass
     return run
 
 
@@ -137,29 +136,3 @@ def _instantiate(cls: type) -> Any:
         raise FoomtimeConfigError(
             f"{cls.__name__} cannot be made without arguments ({error}). Pass an instance."
         ) from error
-
-
-def program_tool(cls: type[Program[Any]], name: str, options: ToolOptions) -> Tool[..., Any]:
-    """A tool with `main`'s parameter, whose body is a nested run."""
-    blueprint = blueprint_of(cls)
-
-    async def run(arguments: dict[str, Any]) -> Any:
-        return await _start(cls, arguments, {})
-
-    main, parameter, given = blueprint.main, blueprint.parameter, blueprint.input_schema
-    if cls.input_schema is None or given is None or parameter is None:
-        spec = describe_function(main, method=True)
-        schema, about = spec.schema, spec.description
-    else:
-        schema, about = _under_name(parameter.name, given), main.__doc__ or ""
-    description = inspect.cleandoc(vars(cls).get("__doc__") or about)
-    options = {"description": description, "on_resume": "rerun", **options}
-    return Tool(name, run, options, schema=schema)
-
-
-def _under_name(name: str, inner: Schema[Any]) -> Schema[dict[str, Any]]:
-    envelope = Schema.from_json_schema(object_schema({name: {}}))
-    return make_schema(
-        lambda sent: {name: inner.validate(envelope.validate(sent)[name])},
-        object_schema({name: inner.json_schema}),
-    )

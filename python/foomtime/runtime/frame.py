@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from foomtime.config import NO_CONFIG, AgentConfig, merge_config
+from foomtime.errors import FoomtimeConcurrencyError
 from foomtime.runtime.limits import Cap, caps_declared_by
 from foomtime.trace.events import Event, Listener, SpanEnd, SpanKind, SpanStart
 from foomtime.usage import UsageAccount
@@ -105,6 +106,18 @@ class Frame(Struct):
 
 
 current_frame: ContextVar[Frame | None] = ContextVar("foomtime_frame", default=None)
+
+
+def enclosing_frame() -> Frame | None:
+    """The frame that new work nests in, if the calling code is part of a run."""
+    frame = current_frame.get()
+    if frame is not None and frame.job.nearest_open() is None:
+        raise FoomtimeConcurrencyError(
+            f"This code has outlived the run of {frame.run.name}, so that run's caps and guards "
+            "cannot cover it. Finish it before main returns, or detach it on purpose with "
+            "asyncio.create_task(work, context=contextvars.Context())."
+        )
+    return frame
 
 
 def guarded(listener: Listener, outer: Callable[[Event], None] | None) -> Callable[[Event], None]:

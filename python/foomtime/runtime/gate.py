@@ -118,13 +118,16 @@ class Gate:
             turn.kind != "prose",
             turn.exact_tools,
         )
-        self._usage, self._final, started = None, False, time.time()
+        self._usage, self._final, started, mark = None, False, time.time(), turn.output.mark()
         try:
             if turn.policy.timeout is None:
                 reply = await model.reply(request, self)
             else:
                 reply = await self._reply_within(turn.policy.timeout, model, request)
         except BaseException as error:
+            if _provider_gave_up(error):
+                streamed = len("".join(turn.output.chunks[mark:]).encode(errors="replace"))
+                allowance.narrow(streamed + _unseen_tokens(time.time() - started))
             self._settle(model, self._usage or _NO_REQUEST, started, None, type(error).__name__)
             raise
         self._settle(model, self._usage or _UNREPORTED, started, reply.stop, None)
@@ -166,6 +169,20 @@ class Gate:
             account.add(usage)
         if frame.span is not None:
             frame.span.record(RequestEnd, model, usage, stop, error)
+
+
+def _provider_gave_up(error: BaseException) -> bool:
+    """Whether generation stopped with the error. Behind a broken connection it may run on."""
+    return (
+        isinstance(error, FoomtimeHarnessUnavailableError)
+        and error.data.get("reason") != "connection"
+        and error.data.get("status") in (None, 200)
+    )
+
+
+def _unseen_tokens(seconds: float) -> int:
+    """A generous count of the thinking and arguments that a model writes in this time."""
+    return 256 + int(500 * seconds)
 
 
 def retries_of(turn: Turn[Any]) -> int:

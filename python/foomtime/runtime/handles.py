@@ -7,15 +7,16 @@ from collections.abc import Awaitable, Callable
 from copy import copy
 from typing import Any, Generic, Protocol, Self, TypeVar, TypeVarTuple, Unpack, get_args, overload
 
+from msgspec.structs import replace
 from typing_extensions import TypeForm
 
-from foomtime.config import NO_CONFIG, ConfigOptions, as_config, merge_config
+from foomtime.config import NO_CONFIG, ConfigOptions, as_config, limits_of, merge_config
 from foomtime.content import Prompt, prompt_parts
 from foomtime.context import B, RunContext
 from foomtime.errors import FoomtimeConcurrencyError, FoomtimeConfigError
 from foomtime.runtime.conversation import Conversation
-from foomtime.runtime.frame import Frame, Span
-from foomtime.runtime.job import AgentResult
+from foomtime.runtime.frame import Frame, Span, current_frame
+from foomtime.runtime.job import AgentResult, Signal
 from foomtime.runtime.limits import Cap, caps_declared_by
 from foomtime.runtime.output import LLMToken
 from foomtime.runtime.run import Run, check_hooks
@@ -36,7 +37,7 @@ class AgentOptions(ConfigOptions, total=False):
     """The keywords of a turn or a handle: any config field, and these three."""
 
     on_token: Callable[[LLMToken], object] | None
-    signal: asyncio.Event | None
+    signal: Signal | None
     label: str | None
 
 
@@ -50,11 +51,11 @@ class AgentRun(Protocol):
     def prose(self, prompt: Prompt, **options: Unpack[AgentOptions]) -> AgentTextStream: ...
     @overload
     def value(
-        self, returns: Schema[T], prompt: Prompt, /, **options: Unpack[AgentOptions]
+        self, returns: Schema[T], /, prompt: Prompt, **options: Unpack[AgentOptions]
     ) -> AgentResult[T]: ...
     @overload
     def value(
-        self, returns: TypeForm[T], prompt: Prompt, /, **options: Unpack[AgentOptions]
+        self, returns: TypeForm[T], /, prompt: Prompt, **options: Unpack[AgentOptions]
     ) -> AgentResult[T]: ...
 
 
@@ -81,16 +82,18 @@ class Handle:
 
     @overload
     def value(
-        self, returns: Schema[T], prompt: Prompt, /, **options: Unpack[AgentOptions]
+        self, returns: Schema[T], /, prompt: Prompt, **options: Unpack[AgentOptions]
     ) -> AgentResult[T]: ...
     @overload
     def value(
-        self, returns: TypeForm[T], prompt: Prompt, /, **options: Unpack[AgentOptions]
+        self, returns: TypeForm[T], /, prompt: Prompt, **options: Unpack[AgentOptions]
     ) -> AgentResult[T]: ...
     def value(
-        self, returns: Any, prompt: Prompt, /, **options: Unpack[AgentOptions]
+        self, returns: Any, /, prompt: Prompt, **options: Unpack[AgentOptions]
     ) -> AgentResult[Any]:
         """Have the model give a validated value of the type, or the `Schema`, `returns`."""
+        if isinstance(returns, str):
+            raise FoomtimeConfigError('value takes the type first: value(int, "How many?").')
         return self._turn(Turn, "value", prompt, schema_for(returns), options)
 
     @overload
@@ -116,9 +119,9 @@ class Handle:
     def step(
         self,
         name: str,
-        function: Callable[..., Any],
+        function: Callable[[*Ts], Any],
         /,
-        *arguments: Any,
+        *arguments: *Ts,
         on_resume: OnResume = "skip",
         returns: Any = None,
     ) -> AgentResult[Any]:
@@ -170,7 +173,8 @@ class Handle:
         handle = object.__new__(kind)
         handle.__dict__.update(self.__dict__)
         handle._config = merge_config(self._config, config)
-        handle._caps = self._caps + caps_declared_by(config)
+        # It may be used outside the method that made it, whose caps still hold.
+        handle._caps = _joined(self._run.here().caps, self._caps) + caps_declared_by(config)
         handle._accounts = (*self._accounts, UsageAccount())
         handle._per_call = self._per_call | per_call
         return handle
@@ -181,7 +185,7 @@ class Handle:
         if not self._accounts:
             return frame
         # A tool may use the handle that its own turn came from; nothing is counted twice.
-        caps = frame.caps + tuple([cap for cap in self._caps if cap not in frame.caps])
+        caps = _joined(frame.caps, self._caps)
         seen = set(map(id, frame.accounts))
         accounts = frame.accounts + tuple([a for a in self._accounts if id(a) not in seen])
         span = self._span if self._span and id(self._span.account) not in seen else frame.span
@@ -210,8 +214,11 @@ class Handle:
     ) -> AnyTurn:
         self._check_running()
         handle = self._narrowed(Handle, options) if options else self
+        frame = handle._frame()
+        if handle._session is not None and frame.config is not self._run.frame.config:
+            handle._session.refuse_method_config(frame.config, handle._config)
         return turn(
-            handle._frame(),
+            frame,
             kind,
             prompt_parts(prompt),
             schema,
@@ -245,7 +252,7 @@ class AgentSession(Handle):
 
 
 class AgentScope(Handle):
-    """Turns under one span. As a context manager, it ends the span with the block."""
+    """Turns under one span. In a `with` block, its span and limits cover all that runs there."""
 
     def annotate(self, **attributes: object) -> None:
         """Attach values to the span."""
@@ -260,9 +267,19 @@ class AgentScope(Handle):
             self._span.record(Log, level, message)
 
     def __enter__(self) -> Self:
+        inside = self._frame()
+        self._outside = current_frame.get()
+        current_frame.set(
+            replace(inside, config=merge_config(inside.config, limits_of(self._config)))
+        )
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        current_frame.set(self._outside)
         if self._span is not None and self._span in self._run.open_scopes:
             del self._run.open_scopes[self._span]
             self._span.end(error)
+
+
+def _joined(caps: tuple[Cap, ...], more: tuple[Cap, ...]) -> tuple[Cap, ...]:
+    return caps + tuple([cap for cap in more if cap not in caps])

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 import types
 from abc import abstractmethod
 from collections.abc import Coroutine, Generator
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from foomtime.calling import wait_out
 from foomtime.config import Duration, duration_to_ms
@@ -15,6 +16,9 @@ from foomtime.runtime.frame import Frame, current_frame
 from foomtime.usage import AgentUsage, UsageAccount
 
 T = TypeVar("T", covariant=True)
+Signal: TypeAlias = asyncio.Event | threading.Event
+
+_SIGNAL_POLL_SECONDS = 0.05
 
 
 class AgentResult(Coroutine[Any, Any, T], Generic[T]):
@@ -44,6 +48,35 @@ def _pause() -> Generator[None, None, None]:
     yield
 
 
+async def _poll(signal: Signal) -> None:
+    while not signal.is_set():
+        await asyncio.sleep(_SIGNAL_POLL_SECONDS)
+
+
+class _Outcome(asyncio.Future[Any]):
+    """What awaiters wait on. Cancelling it stops the job, and it is done once the job is."""
+
+    job: Job[Any] | None = None
+    _awaiter_cancelled = False
+
+    def cancel(self, msg: object = None) -> bool:
+        if self.job is not None:
+            self._awaiter_cancelled = True
+            self.job.cancel()
+        return not self.done()
+
+    def settle(self, error: BaseException | None, result: object) -> None:
+        # An awaiter's cancellation is delivered once, so it must not be lost to a late result.
+        overtaken = self._awaiter_cancelled and self.job and error in (None, self.job.stop_reason)
+        self.job = None
+        if overtaken or isinstance(error, asyncio.CancelledError):
+            super().cancel()
+        elif error is None:
+            self.set_result(result)
+        else:
+            self.set_exception(error)
+
+
 class Job(AgentResult[T]):
     """A task with children. If it fails they are stopped; otherwise its parent adopts them."""
 
@@ -52,12 +85,15 @@ class Job(AgentResult[T]):
     claimed = False
     """Someone awaited or aborted it."""
     stop_reason: BaseException | None = None
+    stopping = False
+    """It has been told to stop, with or without a `stop_reason`."""
     closing = False
+    """Its work is over."""
 
     def __init__(self, parent: Job[Any] | None) -> None:
         self.loop = asyncio.get_running_loop()
         self.account = UsageAccount()
-        self.parent = parent
+        self.parent = parent and parent.nearest_open()
         self.children: set[Job[Any]] = set()
         self._helpers: list[asyncio.Task[Any]] = []
         self._timers: list[asyncio.TimerHandle] = []
@@ -73,24 +109,34 @@ class Job(AgentResult[T]):
         """Whether children that are still running go on after this job succeeds."""
         return True
 
-    def _start(self, signal: asyncio.Event | None) -> None:
+    def nearest_open(self) -> Job[Any] | None:
+        """The nearest of this job and its ancestors that can still take children."""
+        job: Job[Any] | None = self
+        while job is not None and job.closing:
+            job = job.parent
+        return job
+
+    def _start(self, signal: Signal | None) -> None:
         if self.parent is not None:
             self.parent.children.add(self)
+        self.outcome = _Outcome(loop=self.loop)
         supervisor = self._supervise()
         # Run it into its `try`, so that a cancellation before the first step still cleans up.
         supervisor.send(None)
         self.task = self.loop.create_task(supervisor)
+        self.outcome.job = self
         if signal is not None:
             if signal.is_set():
                 self.abort("The signal was set.")
             else:
                 self.spawn(self._watch(signal))
 
-    async def _supervise(self) -> T:
+    async def _supervise(self) -> None:
         result: Any = None
         error: BaseException | None = None
         try:
-            await _pause()
+            while self.outcome.job is None:  # twice where the task factory is eager
+                await _pause()
             current_frame.set(self.frame)
             result = await self._work()
         except GeneratorExit:  # the loop is gone, so nothing can be awaited
@@ -105,17 +151,14 @@ class Job(AgentResult[T]):
         try:
             if self.children or self._helpers:
                 error = await self._end_dependents(error)
-        finally:
-            try:
-                await self._close(error, result)
-            finally:
-                if self.parent is not None:
-                    self.parent.children.discard(self)
-        if error is None:
-            return result  # type: ignore[no-any-return]
+            await self._close(error, result)
+        except BaseException as raised:
+            error = raised
+        if self.parent is not None:
+            self.parent.children.discard(self)
         if isinstance(error, FoomtimeError):
             error.usage = self.usage
-        raise error
+        self.outcome.settle(error, result)
 
     async def _end_dependents(self, error: BaseException | None) -> BaseException | None:
         parent = self.parent
@@ -124,16 +167,26 @@ class Job(AgentResult[T]):
                 child.parent = parent
             parent.children |= self.children
             self.children.clear()
-        for child in self.children:
-            if not child.closing and not child.task.cancelling():
-                child.task.cancel()
+        self._stop_children()
         for helper in self._helpers:
             helper.cancel()
         cancelled = await wait_out([*self._helpers, *(child.task for child in self.children)])
         return error or (asyncio.CancelledError() if cancelled else None)
 
-    async def _watch(self, signal: asyncio.Event) -> None:
-        await signal.wait()
+    def _stop_children(self) -> None:
+        for child in tuple(self.children):
+            if child.stopping:
+                continue
+            if self._keeps_children():  # code outside this job may be awaiting it
+                child.abort("The turn whose tool started this one has ended.")
+            else:
+                child.cancel()
+
+    async def _watch(self, signal: Signal) -> None:
+        try:
+            await (signal.wait() if isinstance(signal, asyncio.Event) else _poll(signal))
+        except RuntimeError:  # the event is bound to an earlier loop
+            await _poll(signal)
         self.abort("The signal was set.")
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
@@ -157,16 +210,23 @@ class Job(AgentResult[T]):
         """Cancel the work, and raise `reason` to awaiters."""
         if not self.closing:
             self.stop_reason = self.stop_reason or reason
+            self.cancel()
+
+    def cancel(self) -> None:
+        """Cancel the work, and at once any children, which a thread may otherwise keep going."""
+        if not self.closing:
+            self.stopping = True
             self.task.cancel()
+            self._stop_children()
 
     def abort(self, reason: str = "Aborted by the program.") -> None:
         if asyncio._get_running_loop() is not self.loop:
-            if not self.task.done():
+            if not self.done():
                 self.loop.call_soon_threadsafe(self.abort, reason)
             return
         self.claimed = True
         # Whoever aborts has dealt with the outcome, so asyncio need not log it.
-        self.task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        self.outcome.add_done_callback(lambda done: done.cancelled() or done.exception())
         self.stop(FoomtimeCancelledError(reason))
 
     @property
@@ -174,31 +234,24 @@ class Job(AgentResult[T]):
         return self.account.usage
 
     def done(self) -> bool:
-        return self.task.done()
+        return self.outcome.done()
 
     def __await__(self) -> Generator[Any, None, T]:
         self.claimed = True
-        return self.task.__await__()
+        return self.outcome.__await__()
 
     def send(self, value: Any, /) -> Any:
-        # Straight to the task and not through one iterator: several tasks may be driving this.
+        # Straight to the outcome and not through one iterator: several tasks may be driving this.
         self.claimed = True
-        return next(self.task.__await__())
+        return next(self.outcome.__await__())
 
     def throw(self, error: Any, value: Any = None, traceback: Any = None, /) -> Any:
         # Only a driver cancelled before its first step gets here with the work still running.
         self.claimed = True
-        if self.task.cancel():
+        if self.outcome.cancel():
             return self.send(None)
         raise error
 
     def close(self) -> None:
         self.claimed = True
-        self.task.cancel()
-
-
-def live_job(job: Job[Any] | None) -> Job[Any] | None:
-    """The nearest of `job` and its ancestors that can still take children."""
-    while job is not None and job.closing:
-        job = job.parent
-    return job
+        self.cancel()

@@ -46,9 +46,13 @@ class Cap:
         """The part of `spent` that stands for requests whose usage never came."""
         self.held = 0
         self.earmarked = 0
-        """What turns that have begun will probably still need. New turns leave it alone."""
+        """What turns that have begun will probably still need. New turns leave it, once short."""
         self.waiting: list[tuple[tuple[int, int, int], Allowance, asyncio.Future[None]]] = []
         self.timer: asyncio.TimerHandle | None = None
+
+    def is_short(self) -> bool:
+        """Whether the turns that have begun may need much of what is left."""
+        return 4 * self.earmarked > self.limit - self.spent
 
     def error(self, problem: str) -> FoomtimeError:
         """The error for a request that this cap refused or cut short."""
@@ -184,7 +188,7 @@ class Allowance:
         need = (fixed[MONEY] + rate[MONEY] * tokens, tokens, 1)
         for cap in self.caps:
             room = cap.limit - cap.spent - cap.held
-            if not (self._begun or overdue):
+            if not (self._begun or overdue) and cap.is_short():
                 room -= cap.earmarked
             amount = need[cap.kind]
             if amount and (amount > room or (cap.waiting and cap.waiting[0][0] < self._rank)):
@@ -193,6 +197,14 @@ class Allowance:
             cap.held += need[cap.kind]
         self.held, self.max_tokens, self.shrunk_by, self._begun = need, tokens, shrunk_by, True
         return None
+
+    def narrow(self, output_tokens: int) -> None:
+        """The reply cannot have been longer than this, so give the rest of the reservation back."""
+        if self.held is not None and (unused := self.held[TOKENS] - output_tokens) > 0:
+            back = (unused * self._rate[MONEY], unused, 0)
+            for cap in self.caps:
+                cap.held -= back[cap.kind]
+            self.held = (self.held[MONEY] - back[MONEY], output_tokens, 1)
 
     def settle(self, cost: int | None, output_tokens: int | None) -> None:
         """Swap the reservation for what was used. `None` is unknown, and counts in full."""

@@ -87,5 +87,5 @@ class Output:
             try:
                 await reader
             except asyncio.CancelledError:
-                turn.task.cancel()
+                turn.cancel()
                 raise

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from foomtime.calling import resolved
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from foomtime.runtime.turn import Turn
 
 _OBJECT = Schema(dict[str, Any])
+_MEMBERS = Schema(dict[str, Raw])
+_ANY = Schema(Any)
 _REMOVED = ToolExecResult(wording.REMOVED, True)
 
 
@@ -54,7 +57,7 @@ class Passes:
 
     async def review_answer(self, turn: Turn[Any], text: str) -> tuple[Part, ...]:
         """Review a final text. Gives the next prompt, unless the turn has finished."""
-        notes = _notes(await self._carry_out(turn, [FinalAnswer(text)], None))
+        notes = _notes(await self._carry_out(turn, [FinalAnswer(text)], None, (), {}))
         return notes or (wording.ANSWER_REMOVED,)
 
     async def review_calls(
@@ -67,7 +70,9 @@ class Passes:
         unreadable = [call for call, instruction in read if instruction is None]
         return_id = next((call.id for call, i in read if isinstance(i, FinalAnswer)), None)
         try:
-            answered = await self._carry_out(turn, instructions, return_id, unreadable)
+            answered = await self._carry_out(
+                turn, instructions, return_id, unreadable, {c.id: c for c in calls}
+            )
         except (Exception, asyncio.CancelledError) as error:
             turn.dispatcher.failure = error
             return await turn.dispatcher.answer(calls, False)
@@ -88,7 +93,8 @@ class Passes:
         turn: Turn[Any],
         instructions: list[Instruction],
         return_id: str | None,
-        unreadable: Sequence[ToolCall] = (),
+        unreadable: Sequence[ToolCall],
+        sent: Mapping[str | None, ToolCall],
     ) -> dict[str, tuple[ToolCall, ToolExecResult]]:
         for rewrite in self._passes:
             instructions = _checked(await resolved(rewrite(instructions)))
@@ -97,7 +103,7 @@ class Passes:
         for instruction in instructions:
             if isinstance(instruction, CallInstruction):
                 call_id, name = instruction.id, instruction.name
-                text = dump_json(instruction.arguments)
+                text = _arguments_text(instruction.arguments, sent.get(call_id))
             elif turn.kind == "value":
                 call_id, name, text = return_id, control.RETURN, f'{{"value":{instruction.text}}}'
             else:
@@ -121,6 +127,16 @@ def _instruction(call: ToolCall, typed: bool) -> Instruction | None:
         return CallInstruction(call.name, _OBJECT.validate_json(text), call.id)
     except SchemaError:
         return None
+
+
+def _arguments_text(arguments: dict[str, Any], original: ToolCall | None) -> str:
+    """A member that no pass changed keeps its text, since a float would lose digits."""
+    members: dict[str, object] = dict(arguments)
+    with suppress(SchemaError):
+        for name, raw in _MEMBERS.validate_json(original.arguments if original else "{}").items():
+            if name in members and dump_json(members[name]) == dump_json(_ANY.validate_json(raw)):
+                members[name] = raw
+    return dump_json(members)
 
 
 def _checked(instructions: Sequence[Instruction]) -> list[Instruction]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, Generic, Unpack
+from functools import partial
+from typing import Any, ClassVar, Generic, Protocol, Unpack
 
 from msgspec import Raw
 
@@ -18,15 +19,30 @@ from foomtime.errors import (
     SchemaError,
 )
 from foomtime.middleware import ToolMiddleware
-from foomtime.runtime.decorators import CONFIG_MARK, EXPOSE_MARK, Exposed
+from foomtime.runtime.decorators import CONFIG_MARK
 from foomtime.runtime.handles import AgentProgramContext
 from foomtime.runtime.run import Run
 from foomtime.runtime.toolbox import Exposure, Toolbox
 from foomtime.schema import Schema, capture_scope, derive_program_input
-from foomtime.tools import Tool, ToolLike, ToolOptions, as_tool
+from foomtime.tools import Tool, ToolLike, ToolOptions, as_tools, exposed_as
 
 NO_INPUT: Any = object()
 _BLUEPRINT = "_foomtime_blueprint"
+
+
+class _MakesTool(Protocol):
+    def __call__(
+        self, name: str | None = None, **options: Unpack[ToolOptions]
+    ) -> Tool[..., Any]: ...
+
+
+class _AsTool:
+    """Like a class method, but an instance's tool runs that instance and not a fresh one."""
+
+    def __get__(self, instance: object, owner: type) -> _MakesTool:
+        from foomtime.runtime.program_tool import program_tool
+
+        return partial(program_tool, owner if instance is None else instance)
 
 
 class Program(Generic[B]):
@@ -58,12 +74,8 @@ class Program(Generic[B]):
             )
         return AgentProgramContext(self._foomtime_run)
 
-    @classmethod
-    def as_tool(cls, name: str | None = None, **options: Unpack[ToolOptions]) -> Tool[..., Any]:
-        """This program as a tool that takes `main`'s parameter. Each call is a nested run."""
-        from foomtime.runtime.entry import program_tool
-
-        return program_tool(cls, name or cls.__name__, options)
+    as_tool = _AsTool()
+    """`as_tool(name, **options)`: a tool with `main`'s parameter. Each call is a nested run."""
 
 
 class Blueprint:
@@ -83,15 +95,19 @@ class Blueprint:
         self.input_schema: Schema[Any] | None = derive_program_input(cls)
         self.parameter = next(iter(list(inspect.signature(main).parameters.values())[1:]), None)
         self._methods = list(_exposed_methods(cls))
-        self._tools = cls.tools
         self._toolbox = self._build(cls.tools)
+        self._tools = tuple(cls.tools)
 
     def toolbox(self, program: Program[Any] | type[Program[Any]]) -> Toolbox:
-        """The class's toolbox, unless the instance has `tools` of its own."""
-        return self._toolbox if program.tools is self._tools else self._build(program.tools)
+        """The class's toolbox, unless `tools` has changed or is the instance's own."""
+        tools = program.tools
+        unchanged = tools is self._tools or (
+            isinstance(tools, list) and tuple(tools) == self._tools
+        )
+        return self._toolbox if unchanged else self._build(tools)
 
     def _build(self, tools: Sequence[ToolLike]) -> Toolbox:
-        return Toolbox([*self._methods, *(Exposure(as_tool(t)) for t in tools)], has_control=True)
+        return Toolbox([*self._methods, *map(Exposure, as_tools(tools))], has_control=True)
 
     def arguments(self, input: object) -> dict[str, Any]:
         """The validated input under its parameter's name; empty where `main` gets none."""
@@ -109,7 +125,7 @@ class Blueprint:
         except SchemaError as error:
             problem = "needs an input" if input is NO_INPUT else "cannot take this input"
             raise FoomtimeInputError(
-                f"{self.name}.main({parameter}) {problem}. {error.hint}", issues=error.issues
+                f"{self.name}.main({parameter.name}) {problem}. {error.hint}", issues=error.issues
             ) from error
 
 
@@ -129,8 +145,9 @@ def _exposed_methods(cls: type) -> Iterator[Exposure]:
     }
     for name, member in members.items():
         function = getattr(member, "__func__", member)
-        exposed = getattr(function, EXPOSE_MARK, None)
-        if isinstance(exposed, Exposed) and not name.startswith("_"):
-            options: ToolOptions = {"thread": False, **exposed.options}
-            tool = Tool(name, function, options, method=not isinstance(member, staticmethod))
+        if isinstance(member, Tool) and "self" in inspect.signature(member.function).parameters:
+            raise FoomtimeConfigError(f"{name} is a method, so use @foom.expose(tool=True) on it.")
+        if (exposed := exposed_as(function)) and not name.startswith("_"):
+            method = not isinstance(member, staticmethod)
+            tool = Tool(name, function, exposed.tool_options, method=method)
             yield Exposure(tool, exposed.native, exposed.announcement, name)

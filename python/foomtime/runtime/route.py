@@ -6,11 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from foomtime.approval import after_approval
 from foomtime.config import NO_CONFIG
 from foomtime.context import ToolContext, new_id
-from foomtime.middleware import ToolHandler, compose_tool_middleware
-from foomtime.runtime.frame import Frame, current_frame
+from foomtime.runtime.frame import Frame, enclosing_frame
 from foomtime.tools import Tool
 
 
@@ -25,14 +23,11 @@ async def call_tool(
     """Call `function`, which is `tool`'s, through middleware, approval and the journal."""
     run = frame.run
     context = ToolContext(run.context, tool.name, call_id)
-    layers = run.all_middleware + tool.middleware
-    handler: ToolHandler = partial(tool.handle, function)
-    if run.entry is not None:
-        handler = run.entry.route(tool, layers, handler, as_sent)
+    if run.entry is None:
+        handler = tool.route(function, run.all_middleware, run.approver)
     else:
-        if tool.needs_approval:
-            handler = after_approval(run.approver, handler)
-        handler = compose_tool_middleware(layers, handler)
+        layers = run.all_middleware + tool.middleware
+        handler = run.entry.route(tool, layers, partial(tool.handle, function), as_sent)
     if frame.span is None:
         return await handler(context, arguments)
     with frame.in_method(tool.name, tool.function, NO_CONFIG, input=as_sent, call_id=call_id):
@@ -41,6 +36,6 @@ async def call_tool(
 
 async def invoke_in_run(tool: Tool[..., Any], arguments: Any) -> Any:
     """The route of `Tool.invoke`, when the program's own code calls it."""
-    frame = current_frame.get()
+    frame = enclosing_frame()
     assert frame is not None, "the route is only set inside a run"
     return await call_tool(frame, tool, tool.function, arguments, new_id())

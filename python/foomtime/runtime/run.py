@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from foomtime.approval import Approver, no_approver
-from foomtime.calling import wait_out
+from foomtime.calling import is_async, wait_out
 from foomtime.config import (
     DEFAULT_MAX_CONCURRENCY,
     AgentConfig,
@@ -18,16 +18,17 @@ from foomtime.config import (
     as_config,
     limits_of,
     merge_config,
+    with_depth_from,
 )
 from foomtime.context import RunContext, child_lineage, root_lineage
-from foomtime.errors import FoomtimeConcurrencyError, FoomtimeConfigError
+from foomtime.errors import FoomtimeCancelledError, FoomtimeConcurrencyError, FoomtimeConfigError
 from foomtime.harness import OpenSession
 from foomtime.middleware import ToolMiddleware, checked_middleware
-from foomtime.runtime.frame import Frame, Span, current_frame, guarded
-from foomtime.runtime.job import Job, live_job
+from foomtime.runtime.frame import Frame, Span, current_frame, enclosing_frame, guarded
+from foomtime.runtime.job import Job, Signal
 from foomtime.runtime.limits import SLOTS, Cap, caps_declared_by
 from foomtime.runtime.route import invoke_in_run
-from foomtime.tools import active_route, is_async
+from foomtime.tools import active_route
 from foomtime.trace.events import Listener
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class RunOptions(ConfigOptions, total=False):
     """Config that the program's own overrides."""
     harnesses: Mapping[str, OpenSession] | None
     default_harness: str | None
-    signal: asyncio.Event | None
+    signal: Signal | None
     on_event: Listener | None
     context: object
     """A `RunContext`, or just the business value."""
@@ -92,7 +93,9 @@ class Run(Job[T]):
         signature: Signature | None = None,
     ) -> None:
         outer = enclosing_frame()
-        super().__init__(live_job(outer.job) if outer else None)
+        super().__init__(outer.job if outer else None)
+        if self.parent is not None and self.parent.stopping:
+            raise FoomtimeCancelledError(f"{name} was not started: its caller is being stopped.")
         if outer and outer.job.loop is not self.loop:
             raise FoomtimeConcurrencyError(
                 f"{name} was started on a second event loop inside a run, whose limits could not "
@@ -122,6 +125,8 @@ class Run(Job[T]):
             self.frame = Frame(self, self, config, caps, accounts, 0, None)
         else:
             span = outer.span
+            if config.max_call_depth is not None:  # it counts this run's own turns
+                config = with_depth_from(config, outer.depth)
             self.frame = Frame(
                 self,
                 self,
@@ -138,8 +143,10 @@ class Run(Job[T]):
         elif toolbox.needing_approval and self.approver is None:
             raise no_approver(toolbox.needing_approval[0])
         emit = span.emit if span else None
+        self._listeners: tuple[Listener, ...] = outer.run._listeners if outer else ()
         for each in (listener, own_listener):
-            if each is not None:
+            if each is not None and each not in self._listeners:
+                self._listeners += (each,)
                 emit = guarded(each, emit)
         if emit is not None:
             run_id = self.context.lineage.run_id
@@ -209,7 +216,7 @@ class Run(Job[T]):
                 await wait_out([self.loop.create_task(each.close()) for each in self.to_close])
         finally:
             if self.instance is not None:
-                self.instance._foomtime_run = None
+                del vars(self.instance)["_foomtime_run"]
             for scope in reversed(self.open_scopes):
                 scope.end()
             self.open_scopes.clear()
@@ -219,16 +226,12 @@ class Run(Job[T]):
                 await self.entry.end(error, result)
 
 
-def enclosing_frame() -> Frame | None:
-    """The frame that a new run nests in. A task that outlived its run is in none."""
-    frame = current_frame.get()
-    return frame if frame is not None and live_job(frame.job) is not None else None
-
-
 def check_hooks(signal: object, name: str, callback: object) -> None:
     """Refuse a signal or a callback that would otherwise be ignored in silence."""
-    if signal is not None and not isinstance(signal, asyncio.Event):
-        raise FoomtimeConfigError(f"signal must be an asyncio.Event; got {signal!r}.")
+    if signal is not None and not isinstance(signal, Signal):
+        raise FoomtimeConfigError(
+            f"signal must be an asyncio.Event or a threading.Event; got {signal!r}."
+        )
     if callback is not None and (not callable(callback) or is_async(callback)):
         raise FoomtimeConfigError(
             f"{name} must be a plain function, not async: it is called as the reply streams. "
@@ -239,6 +242,8 @@ def check_hooks(signal: object, name: str, callback: object) -> None:
 def _context(name: str, options: RunOptions, outer: Frame | None) -> RunContext[Any]:
     business, run_id = options.get("context"), options.get("run_id")
     conversation_id = options.get("conversation_id")
+    if outer is not None and business is outer.run.context:
+        business = None
     if isinstance(business, RunContext):
         business, lineage = business.business, business.lineage
     elif outer is None:

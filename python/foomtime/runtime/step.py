@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
-from foomtime.calling import in_thread, resolved
+from foomtime.calling import in_thread, is_async, resolved
 from foomtime.errors import FoomtimeConfigError
 from foomtime.runtime.frame import Frame
-from foomtime.runtime.job import Job, live_job
+from foomtime.runtime.job import Job, Signal
 from foomtime.schema import Schema
-from foomtime.tools import OnResume, Tool, check_on_resume, is_async
+from foomtime.tools import OnResume, Tool, check_on_resume
 
 if TYPE_CHECKING:
     from foomtime.runtime.durable.effects import StepEntry
@@ -34,7 +33,7 @@ class Step(Job[T]):
         on_resume: OnResume,
         returns: Schema[Any] | None,
         path: tuple[str, ...],
-        signal: asyncio.Event | None,
+        signal: Signal | None,
     ) -> None:
         if not isinstance(name, str) or not name:
             raise FoomtimeConfigError(f"A step needs a name, before its function; got {name!r}.")
@@ -45,7 +44,7 @@ class Step(Job[T]):
         if isinstance(function, Tool):
             raise FoomtimeConfigError(f"A tool needs no step. Use {function.name}.invoke().")
         check_on_resume(name, on_resume)
-        super().__init__(live_job(outer.job))
+        super().__init__(outer.job)
         self._name = name
         self._call = partial(function, *arguments)
         self._is_async = is_async(function)

@@ -25,12 +25,13 @@ from foomtime.errors import (
 )
 from foomtime.harness import SessionTurnResult, ToolExecResult
 from foomtime.models import StopReason, ToolCall
+from foomtime.models.port import CUT_OFF
 from foomtime.runtime import control, wording
 from foomtime.runtime.conversation import Conversation
 from foomtime.runtime.dispatch import Dispatcher
 from foomtime.runtime.frame import Frame
 from foomtime.runtime.gate import Gate, RequestPolicy
-from foomtime.runtime.job import AgentResult, Job, live_job
+from foomtime.runtime.job import AgentResult, Job, Signal
 from foomtime.runtime.limits import Allowance
 from foomtime.runtime.output import LLMToken, Output
 from foomtime.runtime.request import TurnRequest, UngatedTurnRequest
@@ -73,12 +74,12 @@ class Turn(Job[T]):
         label: str | None = None,
         path: tuple[str, ...] = (),
         on_token: Callable[[LLMToken], object] | None = None,
-        signal: asyncio.Event | None = None,
+        signal: Signal | None = None,
         policy: RequestPolicy = DEFAULT_POLICY,
         passes: Passes | None = None,
         default_steps: int = DEFAULT_MAX_STEPS,
     ) -> None:
-        super().__init__(live_job(outer.job))
+        super().__init__(outer.job)
         run = outer.run
         self.kind = kind
         self.schema = schema
@@ -103,12 +104,7 @@ class Turn(Job[T]):
             model=self.conversation.model_name,
             input=parts_text(prompt),
         )
-        # Tools keep their caller's config; of this turn's options they get only the limits.
-        inner = (
-            outer.config
-            if config is outer.config
-            else merge_config(outer.config, limits_of(options))
-        )
+        inner = config if config is outer.config else _for_tools(outer.config, options)
         self.frame = Frame(
             run, self, inner, outer.caps, (*outer.accounts, self.account), outer.depth + 1, span
         )
@@ -126,7 +122,7 @@ class Turn(Job[T]):
 
     def _join(self, session: Conversation) -> None:
         before = session.turn
-        if before is not None and not (before.closing or before.task.cancelling()):
+        if before is not None and not (before.closing or before.stopping):
             self.dispatcher.failure = FoomtimeConcurrencyError(
                 "A session takes one turn at a time. Await the turn before, or use fork()."
             )
@@ -170,7 +166,7 @@ class Turn(Job[T]):
 
     async def _conclude(self, result: SessionTurnResult) -> tuple[Part, ...]:
         """The model stopped calling tools. Finish the turn, or say what to tell it next."""
-        cut_off = result.stop in ("max_tokens", "context_full")
+        cut_off = result.stop in CUT_OFF
         if cut_off and (error := self._cut_off_error(result.stop, final=self.kind == "prose")):
             error.data["partial"] = result.text
             raise error
@@ -193,7 +189,7 @@ class Turn(Job[T]):
         self, calls: Sequence[ToolCall], stop: StopReason
     ) -> Coroutine[Any, Any, list[ToolExecResult]]:
         """Dispatch one reply's calls."""
-        cut_off = stop in ("max_tokens", "context_full")
+        cut_off = stop in CUT_OFF
         if cut_off:
             self.dispatcher.failure = self.dispatcher.failure or self._cut_off_error(stop, False)
         elif self._passes is not None:
@@ -258,6 +254,14 @@ class ProseTurn(Turn[str], AgentTextStream):
     def __aiter__(self) -> AsyncIterator[str]:
         self.claimed = True
         return self.output.read()
+
+
+def _for_tools(outer: AgentConfig, options: AgentConfig) -> AgentConfig:
+    """Of a turn's options, its tools get the limits, and the model where they would have none."""
+    inner = merge_config(outer, limits_of(options))
+    if outer.model is None and outer.harness is None:
+        return merge_config(inner, AgentConfig(model=options.model, harness=options.harness))
+    return inner
 
 
 def _shown(result: object) -> str:

@@ -19,6 +19,7 @@ from foomtime.models import (
     ToolCall,
     UserMessage,
 )
+from foomtime.models.price import FREE
 from foomtime.runtime.conversation import model_override
 from foomtime.schema import dump_json
 from foomtime.usage import UsageDelta
@@ -26,7 +27,6 @@ from foomtime.usage import UsageDelta
 Piece: TypeAlias = str | ToolCall | BaseException
 Reply: TypeAlias = Piece | Sequence[Piece]
 
-_FREE = Price(0, 0)
 _CHARACTERS_PER_TOKEN = 4
 
 
@@ -46,7 +46,7 @@ class ScriptedModel(Model):
         self,
         replies: Sequence[Reply] | Callable[[ModelRequest], Reply | Awaitable[Reply]],
         *,
-        price: Price = _FREE,
+        price: Price = FREE,
         name: str = "scripted",
     ) -> None:
         self.name = name
@@ -77,7 +77,7 @@ class ScriptedModel(Model):
         room = limit = request.max_tokens * _CHARACTERS_PER_TOKEN
         texts: list[str] = []
         calls: list[ToolCall] = []
-        for piece in (reply,) if isinstance(reply, (str, ToolCall)) else reply:
+        for piece in reply if isinstance(reply, (list, tuple)) else (reply,):
             if isinstance(piece, BaseException):
                 raise piece
             if isinstance(piece, str):
@@ -85,6 +85,10 @@ class ScriptedModel(Model):
                 progress.text(texts[-1])
                 room -= len(piece)
             else:
+                if not isinstance(piece, ToolCall):
+                    raise TypeError(
+                        f"A scripted reply is text, call(...) or an exception: {piece!r}"
+                    )
                 self._calls_made += 1
                 call_id = piece.id or f"call_{self._calls_made}"
                 calls.append(ToolCall(call_id, piece.name, piece.arguments[:room]))
@@ -92,7 +96,7 @@ class ScriptedModel(Model):
             if room < 0:
                 break
         read, written = _input_tokens(request), _tokens(limit - max(room, 0))
-        cost = 0 if self._price is _FREE else self._price.cost_picos(read, written)
+        cost = 0 if self._price is FREE else self._price.cost_picos(read, written)
         progress.usage(
             UsageDelta(input_tokens=read, output_tokens=written, cost_picos=cost), final=True
         )

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from foomtime.approval import ApprovalRequest, Approver, ask, check_unchanged, denial
-from foomtime.calling import CancelledAfterFinishing
+from foomtime.calling import late_result
 from foomtime.context import ToolContext
 from foomtime.errors import FoomtimeConfigError, FoomtimeResumeError, ToolError
 from foomtime.journal import records
@@ -58,12 +58,21 @@ class _Effect(Entry):
             if recorded is not None and recorded.stands:
                 self.fail(error)
             raise
+        journal = recorder.journal
+        journal.effects_running += 1
+        if journal.winding_down and not self._is_inside_effect():
+            journal.effects_running -= 1
+            await recorder.loop.create_future()
         try:
-            await self.record(records.Began(self.id, self.on_resume == "retry"))
-        except asyncio.CancelledError:
-            recorder.writer.add(records.Reopened(self.id))
-            raise
-        return await self._carry_out(work)
+            return await self._carry_out(work)
+        finally:
+            journal.effects_running -= 1
+
+    def _is_inside_effect(self) -> bool:
+        entry = self.parent
+        while entry is not None and not (isinstance(entry, _Effect) and entry.on_resume != "rerun"):
+            entry = entry.parent
+        return entry is not None
 
     async def _get_approval(self) -> None:
         pass
@@ -79,19 +88,24 @@ class _Effect(Entry):
 
     async def _carry_out(self, work: Work) -> Any:
         try:
+            await self.record(records.Began(self.id, self.on_resume == "retry"))
+        except asyncio.CancelledError:
+            self.recorder.writer.add(records.Reopened(self.id))
+            raise
+        try:
             with places.inside(self):
                 result = await work()
         except ToolError as error:
             await self.record(records.Returned(self.id, error=values.store_error(error)))
             raise
-        except CancelledAfterFinishing as cancelled:
+        except BaseException as error:
+            if (late := late_result(error)) is None:
+                self.fail(error)
+                raise
             with suppress(FoomtimeConfigError):
-                stored = values.store(cancelled.result, self.returns, exactly=self.is_typed)
+                stored = values.store(late[0], self.returns, exactly=self.is_typed)
                 self.recorder.writer.add(records.Returned(self.id, stored))
                 self.recorder.writer.flush_soon()
-            raise
-        except BaseException as error:
-            self.fail(error)
             raise
         try:
             stored = values.store(result, self.returns, exactly=self.is_typed)
@@ -190,7 +204,7 @@ class _Call(_Effect):
         """A default or a validator may have changed the arguments since a person saw them."""
         if self._shown is None or recorded.asked is None or recorded.entered:
             return False
-        return _unordered(recorded.asked) != _unordered(self._shown)
+        return recorded.asked.digest != digest(self._arguments)
 
     async def _get_approval(self) -> None:
         shown, recorded = self._shown, self.recorded
@@ -200,7 +214,7 @@ class _Call(_Effect):
             reason = recorded.decision.denial
         else:
             await self._get_clearance()
-            await self.record(records.Asked(self.id, shown))
+            await self.record(records.Asked(self.id, shown, digest(self._arguments)))
             request = ApprovalRequest(self.id, self.name, msgspec.json.decode(shown))
             if self._approver is None:
                 reason = await self.recorder.decision(self, request)
@@ -210,10 +224,6 @@ class _Call(_Effect):
         if reason is not None:
             raise denial(self.name, reason)
         check_unchanged(self.name, shown, self._arguments)
-
-
-def _unordered(text: str) -> bytes:
-    return canonical(msgspec.json.decode(text))
 
 
 async def call_tool(

@@ -14,6 +14,7 @@ from foomtime.harness import HarnessSession, SessionTurnResult, ToolExecResult
 from foomtime.journal import records
 from foomtime.journal.history import Recorded
 from foomtime.models import Model, ModelReply, ModelRequest, StopReason, ToolCall, ToolResults
+from foomtime.models.port import CUT_OFF
 from foomtime.runtime.durable import places
 from foomtime.runtime.durable.entry import Entry
 from foomtime.runtime.durable.recorder import Recorder, changed
@@ -114,7 +115,7 @@ class TurnEntry(Entry):
         request = _RecordedRequest(turn, (*self._recap(), *prompt))
         request.dispatched = []
         result = await request.run_on(session)
-        if turn.dispatcher.failure is None and result.stop not in ("max_tokens", "context_full"):
+        if turn.dispatcher.failure is None and result.stop not in CUT_OFF:
             self._exchanges += 1
             self._streamed = turn.output.mark()
             exchange = records.Exchanged(self.id, request.dispatched, result.text, result.stop)
