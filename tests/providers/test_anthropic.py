@@ -96,7 +96,7 @@ async def test_a_stream_without_its_last_event_is_no_reply():
 
 
 async def test_a_whole_reply_does_not_wait_for_a_server_that_lingers(monkeypatch):
-    monkeypatch.setattr("foomtime.models.remote._DRAIN_SECONDS", 0.01)
+    monkeypatch.setattr("foomtime.models.stream._DRAIN_SECONDS", 0.01)
     with Canned(*HELLO, then_stall=True) as server:
         assert (await ask(AnthropicModel(SONNET, **server.options()))).message.text == "Hello"
 

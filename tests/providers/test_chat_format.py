@@ -138,7 +138,8 @@ def test_reasoning_and_signatures_go_back_only_to_their_author():
 async def test_a_surrogate_pair_that_comes_in_halves():
     halves = [f"data: {json.dumps(delta(content=half))}\n\n".encode() for half in "\ud83d\ude00"]
     with Canned(*halves, "[DONE]") as server:
-        assert (await ask(ChatModel("m", **server.options()))).message.text == "\U0001f600"
+        reply = await ask(ChatModel("m", **server.options()), progress=(progress := Progress()))
+    assert progress.texts == [reply.message.text] == ["\U0001f600"]
 
 
 async def test_a_server_that_ignores_stream():

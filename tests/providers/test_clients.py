@@ -9,7 +9,12 @@ import weakref
 
 import pytest
 
-from foomtime import FoomtimeConfigError, run_program, run_program_sync
+from foomtime import (
+    FoomtimeConfigError,
+    FoomtimeHarnessRejectedError,
+    run_program,
+    run_program_sync,
+)
 from foomtime.models.anthropic import AnthropicModel
 from foomtime.models.openai import ChatModel, OpenAIModel
 from tests.providers.support import RETURN, Progress, Till, ask
@@ -44,6 +49,11 @@ async def test_nothing_from_the_environment_goes_to_another_address(monkeypatch,
     with serve(["Fine"], api_key=None) as server:
         await ask(server.model(api_key=None))
     assert "secret" not in json.dumps(server.requests[0].headers)
+
+
+async def test_a_server_that_wants_a_key_is_told_apart_from_a_wrong_key(serve):
+    with serve([]) as server, pytest.raises(FoomtimeHarnessRejectedError, match="pass api_key="):
+        await ask(server.model(api_key=None))
 
 
 async def test_a_key_that_cannot_be_a_header_is_refused_unquoted(serve):

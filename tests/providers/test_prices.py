@@ -22,7 +22,7 @@ from foomtime.models.ceiling import DOCUMENT_TOKENS
 from foomtime.models.listed_price import listed_price
 from foomtime.models.openai import ChatModel, OpenAIModel
 from tests.providers.support import RETURN, Progress, Till, ask, request
-from tests.servers import AnthropicServer, ChatServer, Reply, ResponsesServer
+from tests.servers import AnthropicServer, ChatServer, HttpError, Reply, ResponsesServer
 
 PDF = Document(b"%PDF-1.7")
 COUNTING = pytest.mark.parametrize("serve", [AnthropicServer, ResponsesServer])
@@ -112,6 +112,23 @@ async def test_where_counting_fails_the_loose_bound_stands_unless_the_key_is_wro
             await server.model(api_key="sk-wrong-key").input_ceiling(sent)
         server.count_path = None
         assert await server.model().input_ceiling(sent) > DOCUMENT_TOKENS
+
+
+async def test_a_passing_failure_to_count_a_pdf_is_retried_and_no_budget_error(no_backoff):
+    class Busy(AnthropicServer):
+        def read(self, request, counting):
+            if counting and not self.refused:
+                raise HttpError(429)
+            super().read(request, counting)
+
+    class Read(Program):
+        async def main(self) -> list[str]:
+            return await asyncio.gather(*(self.agent.prose([PDF]) for _ in range(30)))
+
+    with Busy(lambda request: "Read") as server:
+        options = {"max_budget_usd": 2, "max_reply_tokens": 100, "max_concurrency": 2}
+        assert await run_program(Read, model=server.model(), **options) == ["Read"] * 30
+    assert server.connections <= 12
 
 
 async def test_a_budget_holds_against_the_servers_own_bill(serve):

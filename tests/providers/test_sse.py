@@ -1,8 +1,9 @@
 import random
 
 import httpx2
+import msgspec
 
-from foomtime.models.sse import EventParser, decode_event
+from foomtime.models.sse import EventParser
 
 LINES = [
     'data: {"a": "é\u2028"}',
@@ -40,9 +41,10 @@ def test_agrees_with_another_parser_wherever_the_stream_is_cut():
         assert [data.decode() for data in parse(stream, rng)] == expected
 
 
-def test_noise_raises_nothing():
+def test_noise_gives_only_values_that_encode():
     rng = random.Random(0)
     atoms = [b"data:", b"\n", b"\r", b"\xff", b"{", b'"', b"\\ud83d", b"[" * 3000, b"1", b"\0"]
+    atoms += [b'\n\ndata: ["\\udc00\\ud83d", {"\\ud83d": "a\\ud83db"}]\n\n']
     for _ in range(300):
         for data in parse(b"".join(rng.choices(atoms, k=12)) + b"\n\n", rng):
-            assert data and not isinstance(decode_event(data), bytes)
+            assert msgspec.json.encode(EventParser().decode(data))

@@ -16,7 +16,6 @@ from foomtime.models.wire import (
     base64_data,
     call_ids,
     call_name,
-    joined,
     unique_id,
 )
 
@@ -156,7 +155,7 @@ class AnthropicFold:
         calls: dict[str, ToolCall] = {}
         kept: list[Json] = []
         for block, pieces in self._blocks.values():
-            kind, streamed = block["type"], joined(pieces)
+            kind, streamed = block["type"], "".join(pieces)
             if kind == "text":
                 text += streamed
                 kept += [_block(streamed)] if streamed.strip() else []

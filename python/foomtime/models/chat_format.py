@@ -19,7 +19,6 @@ from foomtime.models.wire import (
     call_ids,
     call_name,
     data_url,
-    joined,
     result_text,
     unique_id,
 )
@@ -167,7 +166,7 @@ class ChatFold:
         if reason in _SERVER_GAVE_UP:
             raise abandoned(name, reason, may_pass=True)
         if self._refusal or reason == "content_filter":
-            raise refusal(name, joined(self._refusal) or reason)
+            raise refusal(name, "".join(self._refusal) or reason)
         if self._held and self._thinking:
             self._progress.reasoning(self._held)
         elif self._held:
@@ -175,9 +174,9 @@ class ChatFold:
         calls: dict[str, ToolCall] = {}
         for call in self._calls:
             call_id = unique_id(call.id, calls)
-            calls[call_id] = ToolCall(call_id, joined([call.name]), joined(call.arguments))
+            calls[call_id] = ToolCall(call_id, call.name, "".join(call.arguments))
         message = AssistantMessage(
-            joined(self._text), tuple(calls.values()), name, self._native(), context_tokens
+            "".join(self._text), tuple(calls.values()), name, self._native(), context_tokens
         )
         return ModelReply(message, _CUT_OFF.get(reason, "complete"))
 
@@ -271,7 +270,7 @@ class ChatFold:
 
     def _native(self) -> Json | None:
         """What some servers demand back beside a reply's calls: its reasoning and signatures."""
-        fields: Json = {key: joined(text) for key, text in self._reasoning.items() if text}
+        fields: Json = {key: "".join(text) for key, text in self._reasoning.items() if text}
         if self._reasoning_details:
             fields["reasoning_details"] = self._reasoning_details
         extras = [call.extra for call in self._calls]

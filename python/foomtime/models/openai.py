@@ -13,8 +13,9 @@ from foomtime.errors import FoomtimeConfigError, FoomtimeTokenLimitExceededError
 from foomtime.models.chat_format import ChatFold, chat_messages, chat_tools
 from foomtime.models.port import ModelRequest, ReplyProgress, ToolSpec
 from foomtime.models.price import FREE, Pricing
-from foomtime.models.remote import NO_KEY, RemoteModel, RemoteOptions
+from foomtime.models.remote import RemoteModel, RemoteOptions
 from foomtime.models.responses_format import ResponsesFold, responses_input
+from foomtime.models.sdk_errors import NO_KEY
 from foomtime.models.wire import Json, portable_schema
 
 _OLLAMA_PORT = 11434

@@ -1,4 +1,4 @@
-"""What the adapters for HTTP APIs share: options, clients, one streamed request, its failures."""
+"""What the adapters for HTTP APIs share: options, keys, clients, and sending a request."""
 
 from __future__ import annotations
 
@@ -7,12 +7,11 @@ import inspect
 import math
 import os
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import aclosing, contextmanager
+from collections.abc import Mapping
 from functools import cached_property
-from traceback import walk_tb
-from typing import Any, ClassVar, Protocol, TypedDict
+from typing import Any, ClassVar, TypedDict
 from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
 
 import httpx2
 import msgspec
@@ -22,24 +21,20 @@ from foomtime.errors import (
     FoomtimeConfigError,
     FoomtimeError,
     FoomtimeHarnessError,
-    FoomtimeHarnessRejectedError,
     FoomtimeHarnessUnavailableError,
 )
-from foomtime.models.ceiling import IMAGE_TOKENS, input_bounds
+from foomtime.models.ceiling import DOCUMENT_TOKENS, IMAGE_TOKENS, input_bounds
 from foomtime.models.clients import loop_client
-from foomtime.models.failures import one_line, reported_failure, stream_stopped
 from foomtime.models.port import Model, ModelReply, ModelRequest, ReplyProgress, TokenPrice
 from foomtime.models.price import Price, Pricing
-from foomtime.models.sse import DONE, EventParser, decode_event
+from foomtime.models.sdk_errors import NO_KEY, translated_errors
+from foomtime.models.stream import Fold, read_reply
 from foomtime.models.wire import Json
 
 # Past this many tokens, a bound taken from bytes is loose enough to be worth a request to count.
 _WORTH_COUNTING = 32_000
-NO_KEY = "no-key"  # The SDKs insist on one, even for a server that takes none.
-_DRAIN_SECONDS = 1.0
-# A gateway that gives up says nothing of the request behind it, which may run on and be billed.
-_FAILED_UNBILLED = (500, 503, 529)
-_NEVER_CONNECTED = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
+_MOST_COUNTS_AT_ONCE = 8
+_counting: WeakKeyDictionary[Any, asyncio.Semaphore] = WeakKeyDictionary()
 _OUR_FIELDS = frozenset(
     ("model", "messages", "input", "system", "instructions", "tools", "stream", "n")
 ) | {"max_tokens", "max_output_tokens", "max_completion_tokens"}
@@ -55,16 +50,6 @@ class RemoteOptions(TypedDict, total=False):
     max_reply_tokens: int | None
     idle_seconds: float | None
     extra_body: Mapping[str, Any] | None
-
-
-class Fold(Protocol):
-    """Builds one reply from a stream's events."""
-
-    complete: bool
-    """The event that ends the reply has come."""
-
-    def add(self, event: Json, /) -> None: ...
-    def finish(self, *, ended: bool) -> ModelReply: ...
 
 
 class RemoteModel(Model):
@@ -131,13 +116,9 @@ class RemoteModel(Model):
             progress.unbilled()
             raise
         fold = self._fold(progress)
-        with self._translated_errors(client, progress):
+        with translated_errors(self._sdk, client, self.name, progress):
             response = await self._post(client, self._path, body, stream=True)
-            try:
-                ended = await self._read(response, fold)
-            finally:
-                await response.aclose()
-            return fold.finish(ended=ended)
+            return await read_reply(response, fold, self.name)
 
     def price_ceiling(self, input_tokens: int) -> TokenPrice | None:
         return None if self._pricing is None else self._pricing.ceiling(input_tokens)
@@ -146,15 +127,15 @@ class RemoteModel(Model):
         counted, uncounted = input_bounds(request, self.name, self._image_tokens)
         if uncounted < _WORTH_COUNTING or self._count_path is None:
             return counted + uncounted
-        client, body = await self._client(), self._full_body(request)
-        body = {key: value for key, value in body.items() if key in self._counted_fields}
         try:
-            with self._translated_errors(client):
-                response = await self._post(client, self._count_path, body, stream=False)
-            tokens = msgspec.json.decode(response.content, type=_Count).input_tokens
-        except (FoomtimeHarnessError, msgspec.DecodeError) as error:
-            if isinstance(error, FoomtimeError) and error.data.get("status") == 401:
-                raise  # The loose bound might fail a budget, and hide the real fault.
+            tokens = await self._count(self._count_path, request)
+        except FoomtimeHarnessError as error:
+            # The loose bound may fail a budget, and so hide a wrong key or a passing fault.
+            may_pass = isinstance(error, FoomtimeHarnessUnavailableError)
+            if error.data.get("status") == 401 or (may_pass and uncounted >= DOCUMENT_TOKENS):
+                raise
+            return counted + uncounted
+        except msgspec.DecodeError:
             return counted + uncounted
         return tokens + tokens // 20 + 256  # Providers call the count an estimate.
 
@@ -266,6 +247,16 @@ class RemoteModel(Model):
             )
         return client
 
+    async def _count(self, path: str, request: ModelRequest) -> int:
+        client = await self._client()
+        # Counting comes before a turn takes its concurrency slot, so it needs a limit of its own.
+        async with _counting.setdefault(client, asyncio.Semaphore(_MOST_COUNTS_AT_ONCE)):
+            body = self._full_body(request)
+            body = {key: body[key] for key in self._counted_fields if key in body}
+            with translated_errors(self._sdk, client, self.name):
+                response = await self._post(client, path, body, stream=False)
+        return msgspec.json.decode(response.content, type=_Count).input_tokens
+
     async def _post(self, client: Any, path: str, body: Json, *, stream: bool) -> httpx2.Response:
         # A user's client may rewrite the body (Bedrock, Vertex, Azure). Ours is spared the walk.
         ours = self._given_client is None
@@ -275,99 +266,6 @@ class RemoteModel(Model):
         )
         return response
 
-    async def _read(self, response: httpx2.Response, fold: Fold) -> bool:
-        """Give `fold` the events. Returns whether the server marked the reply's end."""
-        kind = response.headers.get("content-type", "")
-        if kind.startswith(("application/json", "text/html")):  # No stream: perhaps an error.
-            self._add(fold, await response.aread())
-            if not fold.complete:
-                raise self._unreadable()
-            return True
-        parser, ended = EventParser(), False
-        try:
-            async with asyncio.timeout(None) as drain, aclosing(response.aiter_bytes()) as chunks:
-                async for chunk in chunks:
-                    if not ended and any(self._add(fold, data) for data in parser.feed(chunk)):
-                        # Only a connection that is read to its end can be used again.
-                        ended = True
-                        drain.reschedule(asyncio.get_running_loop().time() + _DRAIN_SECONDS)
-        except Exception:
-            if not ended:
-                raise
-        if ended:
-            return True
-        for data in parser.feed(b"\n\n"):
-            if decode_event(data) is None:
-                raise stream_stopped(self.name)
-            ended = self._add(fold, data)
-        return ended
-
-    def _add(self, fold: Fold, data: bytes) -> bool:
-        """Returns whether this event ends the reply."""
-        event = decode_event(data)
-        if event is DONE:
-            return True
-        try:
-            fold.add(event)
-        except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
-            modules = (frame.f_globals["__name__"] for frame, _ in walk_tb(error.__traceback__))
-            if not all(module.startswith(__package__) for module in modules):
-                raise  # A reader of the tokens raised it, so it is the program's.
-            raise self._unreadable() from error
-        return fold.complete
-
-    def _unreadable(self) -> FoomtimeHarnessRejectedError:
-        return FoomtimeHarnessRejectedError(
-            f"The answer from {self.name} is not a stream in the format of {self._path}. "
-            "Check the base URL, and that the server offers this API.",
-            reason="unreadable",
-        )
-
-    @contextmanager
-    def _translated_errors(
-        self, client: Any, progress: ReplyProgress | None = None
-    ) -> Iterator[None]:
-        """Raise our errors for the SDK's, without the key, and say where nothing was billed."""
-        sdk = self._sdk
-        try:
-            yield
-        except (FoomtimeHarnessError, sdk.APIError.__base__, httpx2.RequestError) as error:
-            unbilled = False
-            if isinstance(error, FoomtimeHarnessError):
-                failure = error
-            elif isinstance(error, sdk.APIStatusError):
-                status = error.status_code
-                unbilled = status in _FAILED_UNBILLED or (status < 500 and status not in (408, 499))
-                failure = reported_failure(self.name, error.body, status, error.response.headers)
-            elif isinstance(error, (sdk.APIConnectionError, httpx2.RequestError)):
-                cause = error if isinstance(error, httpx2.RequestError) else error.__cause__
-                unbilled = isinstance(cause, _NEVER_CONNECTED)
-                failure = self._connection_failure(client, cause or error)
-            else:
-                unbilled = True
-                failure = FoomtimeHarnessRejectedError(
-                    f"Cannot use {self.name}: {one_line(str(error))}", reason="auth"
-                )
-            if unbilled and progress is not None:
-                progress.unbilled()
-            key = _key_of(client)
-            if len(key) >= 8 and key in f"{error} {failure}":  # Some servers quote the key.
-                failure.args = (str(failure).replace(key, "[API key]"),)
-                raise failure from None
-            if failure is error:
-                raise
-            raise failure from error
-
-    def _connection_failure(self, client: Any, cause: BaseException) -> FoomtimeHarnessError:
-        host = _host(str(client.base_url))
-        if isinstance(cause, _NEVER_CONNECTED):
-            message = f"Cannot reach {self.name} at {host}. Check the network, and that it is up."
-        elif isinstance(cause, httpx2.TimeoutException):
-            message = f"{self.name} went silent for too long. Try again, or raise idle_seconds."
-        else:
-            message = f"The connection to {self.name} broke ({type(cause).__name__}). Try again."
-        return FoomtimeHarnessUnavailableError(message, reason="connection")
-
 
 class _Count(msgspec.Struct):
     input_tokens: int
@@ -375,10 +273,6 @@ class _Count(msgspec.Struct):
 
 def _is_positive(option: Any, *kinds: type) -> bool:
     return option is None or (type(option) in kinds and 0 < option < math.inf)
-
-
-def _key_of(client: Any) -> str:
-    return getattr(client, "api_key", None) or getattr(client, "auth_token", None) or ""
 
 
 def _host(url: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from foomtime.content import Image, Part, sendable
+from foomtime.content import Image, Part
 from foomtime.models.failures import abandoned, refusal, reported_failure, stream_stopped
 from foomtime.models.messages import AssistantMessage, ToolCall, ToolResult, UserMessage
 from foomtime.models.port import ModelReply, ModelRequest, ReplyProgress, StopReason
@@ -15,7 +15,6 @@ from foomtime.models.wire import (
     call_ids,
     call_name,
     data_url,
-    joined,
     result_text,
     unique_id,
 )
@@ -135,7 +134,7 @@ class ResponsesFold:
             kind = item.get("type")
             if kind == "function_call":
                 call_id = unique_id(item.get("call_id"), calls)
-                arguments = sendable(item.get("arguments") or "")
+                arguments = item.get("arguments") or ""
                 calls[call_id] = ToolCall(call_id, item.get("name") or "", arguments)
                 kept.append({**item, **_call_item(call_id, calls[call_id])})
             elif kind == "message":
@@ -147,7 +146,7 @@ class ResponsesFold:
                 kept.append(item)
         native = _replayable(kept)
         return AssistantMessage(
-            text or joined(self._streamed_text),
+            text or "".join(self._streamed_text),
             tuple(calls.values()),
             self._model_name,
             {"account": self._account, "items": native} if native else None,
@@ -159,7 +158,7 @@ class ResponsesFold:
         for part in parts:
             if part.get("type") == "refusal":
                 raise refusal(self._model_name, part.get("refusal") or "refusal")
-        return joined([part.get("text") or "" for part in parts])
+        return "".join([part.get("text") or "" for part in parts])
 
     def _report(self, usage: Json) -> None:
         input, output = usage.get("input_tokens"), usage.get("output_tokens")

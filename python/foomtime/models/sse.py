@@ -7,6 +7,8 @@ from typing import Any
 
 import msgspec
 
+from foomtime.content import sendable
+
 DONE = object()
 """Chat Completions' mark for the end of a stream."""
 
@@ -19,6 +21,7 @@ class EventParser:
     def __init__(self) -> None:
         self._unfinished_line: list[bytes] = []
         self._data: list[bytes] = []
+        self._first_half = ""
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The events that this chunk completes. At the stream's end, feed two line breaks."""
@@ -37,15 +40,28 @@ class EventParser:
                 self._data.clear()
         return events
 
+    def decode(self, data: bytes) -> Any:
+        """An event's value: `DONE`, JSON data whose text all encodes, or `None` for neither."""
+        try:
+            return _decode(data)
+        except (ValueError, RecursionError):
+            if data == b"[DONE]":
+                return DONE
+        try:
+            return self._with_whole_characters(json.loads(data))
+        except (ValueError, RecursionError):
+            return None
 
-def decode_event(data: bytes) -> Any:
-    """An event's value: `DONE`, JSON data, or `None` where it is neither."""
-    try:
-        return _decode(data)
-    except (ValueError, RecursionError):
-        if data == b"[DONE]":
-            return DONE
-    try:  # A server may cut text between the halves of a surrogate pair, which msgspec refuses.
-        return json.loads(data)
-    except (ValueError, RecursionError):
-        return None
+    def _with_whole_characters(self, value: Any) -> Any:
+        """A server that counts in UTF-16 may cut a delta in the middle of a surrogate pair."""
+        if isinstance(value, dict):
+            return {sendable(key): self._with_whole_characters(it) for key, it in value.items()}
+        if isinstance(value, list):
+            return [self._with_whole_characters(item) for item in value]
+        if not isinstance(value, str) or value.isascii():
+            return value
+        if "\udc00" <= value[0] <= "\udfff":
+            value, self._first_half = self._first_half + value, ""
+        if "\ud800" <= value[-1] <= "\udbff":
+            value, self._first_half = value[:-1], value[-1]
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

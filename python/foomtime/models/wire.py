@@ -116,11 +116,3 @@ def base64_data(media: Image | Document) -> str:
 
 def data_url(media: Image | Document) -> str:
     return f"data:{media.media_type};base64,{base64_data(media)}"
-
-
-def joined(pieces: list[str]) -> str:
-    """Streamed pieces as one text that encodes, also where a surrogate pair came in halves."""
-    text = "".join(pieces)
-    if text.isascii():
-        return text
-    return sendable(text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass"))
