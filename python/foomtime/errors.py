@@ -11,7 +11,7 @@ FoomtimeError
     FoomtimeRepairExhaustedError, FoomtimeThrowError, FoomtimeDispatchError
     FoomtimeConfigError, FoomtimeInputError, FoomtimeConcurrencyError
     FoomtimeSuspendedError, FoomtimeResumeError
-    SchemaError, ToolError, ToolNotFoundError, ToolValidationError
+    SchemaError, ToolError, ToolNotFoundError, ToolValidationError, McpServerError
     PromptTemplateError, OutputParserError, WorkflowError
 """
 
@@ -227,6 +227,12 @@ class ToolValidationError(FoomtimeError):
     """A tool's arguments do not fit its schema."""
 
     code = "tool_arguments_invalid"
+
+
+class McpServerError(FoomtimeError):
+    """An MCP server cannot be reached, has gone, or did not answer in time."""
+
+    code = "mcp_server_failed"
 
 
 class PromptTemplateError(FoomtimeError):

@@ -19,7 +19,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError
 
 from foomtime.config import Duration, did_you_mean, duration_to_ms
-from foomtime.errors import FoomtimeConfigError, FoomtimeError, ToolError
+from foomtime.errors import FoomtimeConfigError, McpServerError, ToolError
 from foomtime.harness.cleanup import to_the_end
 from foomtime.mcp.names import local_names
 from foomtime.mcp.results import McpValue, tool_value
@@ -35,12 +35,6 @@ _LARGEST_EVENT = 64 * 2**20
 
 # The SDK hides a response's status, but sends each request in its caller's context.
 _statuses: ContextVar[list[int]] = ContextVar("foomtime_mcp_statuses")
-
-
-class McpServerError(FoomtimeError):
-    """An MCP server cannot be reached, has gone, or did not answer in time."""
-
-    code = "mcp_server_failed"
 
 
 def stdio_tools(
