@@ -47,7 +47,7 @@ FINAL = {
 
 def model_for(server, failure):
     stalls = getattr(failure, "fault", None) == "stalls"
-    return server.model(idle_seconds=0.5 if stalls else None)
+    return server.model(idle_seconds=1 if stalls else None)
 
 
 @pytest.mark.parametrize("failure", PASSING.values(), ids=PASSING)

@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import os
+import ssl
 from collections.abc import AsyncGenerator, Callable, Hashable
+from functools import lru_cache
 from typing import Any
+
+import httpx2
 
 # A client's connections belong to the loop that opened them, so no loop can use another's.
 _by_loop: dict[asyncio.AbstractEventLoop, tuple[dict[Hashable, Any], object]] = {}
@@ -24,6 +29,16 @@ async def loop_client(endpoint: Hashable, make: Callable[[], Any]) -> Any:
     if endpoint not in clients:
         clients[endpoint] = make()
     return clients[endpoint]
+
+
+def tls_context() -> ssl.SSLContext:
+    """The default context, shared: loading its certificates would dominate a short sync run."""
+    return _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@lru_cache(maxsize=1)
+def _tls_context(*settings: str | None) -> ssl.SSLContext:
+    return httpx2.create_ssl_context()
 
 
 async def _close_at_shutdown(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None]:

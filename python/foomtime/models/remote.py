@@ -24,7 +24,7 @@ from foomtime.errors import (
     FoomtimeHarnessUnavailableError,
 )
 from foomtime.models.ceiling import DOCUMENT_TOKENS, IMAGE_TOKENS, input_bounds
-from foomtime.models.clients import loop_client
+from foomtime.models.clients import loop_client, tls_context
 from foomtime.models.port import Model, ModelReply, ModelRequest, ReplyProgress, TokenPrice
 from foomtime.models.price import Price, Pricing
 from foomtime.models.sdk_errors import NO_KEY, translated_errors
@@ -235,7 +235,12 @@ class RemoteModel(Model):
                     headers[name] = self._sdk.omit
             headers["Authorization"] = f"Bearer {api_key}"
         try:
-            client = self._new_client(base_url=base_url, api_key=api_key, default_headers=headers)
+            client = self._new_client(
+                base_url=base_url,
+                api_key=api_key,
+                default_headers=headers,
+                http_client=self._sdk.DefaultAsyncHttpxClient(verify=tls_context()),
+            )
         except self._sdk.APIError.__base__ as error:
             raise FoomtimeConfigError(
                 f"{self.name} has no usable credential: {error} Or set {variable}_API_KEY."
