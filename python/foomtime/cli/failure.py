@@ -7,11 +7,17 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from foomtime.errors import FoomtimeConfigError, FoomtimeError, FoomtimeInputError
+from foomtime.errors import (
+    FoomtimeConfigError,
+    FoomtimeError,
+    FoomtimeInputError,
+    FoomtimeSuspendedError,
+)
 from foomtime.trace.text import printable
 
 _FAILED = 1
 _MISUSED = 2
+_SUSPENDED = 3
 _PLUMBING = ("foomtime", "asyncio", "concurrent", "importlib")
 
 
@@ -32,9 +38,12 @@ def report_failure(error: BaseException) -> int:
     """Print what went wrong, and give the exit status."""
     error = _first_if_all_ours(error)
     status = _MISUSED if isinstance(error, (FoomtimeConfigError, FoomtimeInputError)) else _FAILED
+    label = "error"
+    if isinstance(error, FoomtimeSuspendedError):
+        status, label = _SUSPENDED, "suspended"
     if isinstance(error, FoomtimeError):
         notes = getattr(error, "__notes__", ())
-        message = "\n".join([f"error: {error} [{error.code}]", *notes])
+        message = "\n".join([f"{label}: {error} [{error.code}]", *notes])
     elif isinstance(error, OSError) and error.strerror:
         where = f"{error.filename}: " if error.filename else ""
         message = f"error: {where}{error.strerror}."

@@ -25,6 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="INPUT",
         help="JSON, plain text, @FILE, or - for standard input (which is also the default)",
     )
+    parser.add_argument("--journal", metavar="FILE|URL", help="record the run, so it can resume")
+    parser.add_argument("--run-id", metavar="ID", help="its name; an id in the journal resumes")
     add_run_options(parser)
 
 
@@ -35,18 +37,22 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-program-duration", metavar="TIME", help="cap its time: 30s, 5m, 2h")
     parser.add_argument("--trace", metavar="FILE", help="save the events, for `foomtime trace`")
     parser.add_argument("--json", action="store_true", help="print even text and None as JSON")
+    parser.add_argument("--no-prompt", action="store_true", help="never ask for approvals here")
     progress = parser.add_mutually_exclusive_group()
     progress.add_argument("--plain", action="store_true", help="plain lines, not the live tree")
     progress.add_argument("-q", "--quiet", action="store_true", help="show no progress")
 
 
 def run(args: argparse.Namespace) -> int:
+    from foomtime.cli.journaling import durable_options
     from foomtime.cli.streams import claim_stdout
     from foomtime.cli.targets import input_for, load_runnable
 
     out = claim_stdout()
     target = load_runnable(args.target)
-    execute(target, input_for(target, args.input), args, out)
+    input_json = input_for(target, args.input)
+    options = durable_options(args.target, args.journal, args.run_id, not args.no_prompt)
+    execute(target, input_json, args, out, **options)
     return 0
 
 
@@ -57,6 +63,7 @@ def execute(
     import asyncio
 
     from foomtime.cli.failure import user_code
+    from foomtime.cli.journaling import next_steps
     from foomtime.cli.progress import show_progress, to_all
     from foomtime.cli.streams import write_result
     from foomtime.cli.targets import run_target
@@ -66,7 +73,7 @@ def execute(
         if (value := getattr(args, name)) is not None:
             options[name] = value
     with TraceWriter(args.trace) if args.trace else nullcontext() as save:
-        with show_progress(args) as show, user_code():
+        with show_progress(args) as show, user_code(), next_steps(options):
             if listener := to_all(save, show):
                 options["on_event"] = listener
             result = asyncio.run(run_target(target, input_json, **options))

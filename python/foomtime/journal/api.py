@@ -18,7 +18,7 @@ from foomtime.journal import records, tables
 from foomtime.journal.database import Database, display_name, is_postgres
 from foomtime.journal.history import History, Recorded, usage_of
 from foomtime.journal.store import Access, Store
-from foomtime.journal.tables import RunInfo, RunRow
+from foomtime.journal.tables import RunInfo, RunRow, RunStatus
 from foomtime.schema import dump_json
 from foomtime.usage import AgentUsage
 
@@ -68,6 +68,9 @@ class Journal:
 
     mode: Literal["resume", "take_over", "replay"] = "resume"
     source: str | None = None
+    winding_down = False
+    """Set on the copy that one run is `using`: it begins no more effects."""
+    effects_running = 0
 
     def __init__(self, location: str | os.PathLike[str], *, patience: Duration = "3s") -> None:
         given = os.fspath(location) if isinstance(location, (str, os.PathLike)) else None
@@ -226,6 +229,18 @@ class Journal:
             tables.delete_run(database, row)
 
         self.transact("write", delete)
+
+    def mark(self, run_id: str, status: RunStatus, error: str | None = None) -> None:
+        """Set the status of an unfinished run, for its scheduler."""
+
+        def mark(store: Store, database: Database) -> None:
+            row = tables.get_run(database, run_id, lock=True)
+            if row.info.status != "finished" and (row.info.status, status) != ("running", "queued"):
+                if status == "cancelled":
+                    tables.shut_out(database, row)
+                tables.set_status(database, row, status, error)
+
+        self.transact("write", mark)
 
     def row(self, run_id: str) -> RunRow:
         """How a run was started and how it stands, without its entries."""

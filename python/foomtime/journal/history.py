@@ -19,7 +19,7 @@ Mark: TypeAlias = tuple[str, int]
 class Recorded:
     """All that is known of one entry."""
 
-    asked: str | None = None
+    asked: r.Asked | None = None
     decision: r.Decided | None = None
     began: r.Began | None = None
     """Set while an effect is unfinished."""
@@ -70,7 +70,7 @@ class Recorded:
             entry = entry.parent
 
     def request(self) -> ApprovalRequest:
-        arguments = msgspec.json.decode(self.asked or "null")
+        arguments = msgspec.json.decode(self.asked.arguments if self.asked else "null")
         return ApprovalRequest(self.id, self.opened.name, arguments)
 
     def _settle(self, cost_is_known: bool, tokens_are_known: bool) -> None:
@@ -146,7 +146,7 @@ class History:
                 entry.exchanges.append(record)
                 entry.failure, entry.stands = None, False
             case r.Asked():
-                entry.asked = record.arguments
+                entry.asked = record
             case r.Decided() if entry.decision is None:
                 entry.decision = record
             case r.Reopened():

@@ -64,7 +64,7 @@ class Opened(_OfEntry):
     caps: tuple[str, ...] = ()
     """Names for the caps of scopes that it was under."""
     tools: str = ""
-    """A digest of the tools that a turn offered."""
+    """A digest of the tools and the return type that a turn offered."""
 
 
 class Reserved(_OfEntry):
@@ -108,6 +108,8 @@ class Exchanged(_OfEntry):
 
 class Asked(_OfEntry):
     arguments: str
+    digest: str
+    """Of the arguments, whatever the order of their sets."""
 
 
 class Decided(_OfEntry):

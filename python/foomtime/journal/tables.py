@@ -114,11 +114,16 @@ def shut_out(database: Database, row: RunRow) -> None:
     database.change("UPDATE foomtime_runs SET epoch = ? WHERE uid = ?", row.epoch, row.uid)
 
 
-def take_run(database: Database, row: RunRow, status: RunStatus = "running") -> None:
-    shut_out(database, row)
+def set_start(database: Database, row: RunRow) -> None:
+    database.change("UPDATE foomtime_runs SET start = ? WHERE uid = ?", _sealed(row.start), row.uid)
+
+
+def set_status(
+    database: Database, row: RunRow, status: RunStatus, error: str | None = None
+) -> None:
     database.change(
-        "UPDATE foomtime_runs SET status = ?, error = NULL, updated = ?, start = ? WHERE uid = ?",
-        *(status, time.time(), _sealed(row.start), row.uid),
+        "UPDATE foomtime_runs SET status = ?, error = ?, updated = ? WHERE uid = ?",
+        *(status, error, time.time(), row.uid),
     )
 
 

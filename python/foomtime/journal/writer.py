@@ -67,10 +67,13 @@ class Writer:
         if row.info.status != "finished" or row.result is None:
             lock_or_refuse(self._store, database, self._run_id, self._journal.mode == "take_over")
             self._locked = True
-            start.task_queue = row.start.task_queue
+            if row.start.task_queue is not None:  # a second submission is compared with the first
+                start.task_queue, start.input = row.start.task_queue, row.start.input
             start.source = start.source or row.start.source
             row.start = start
-            tables.take_run(database, row)
+            tables.shut_out(database, row)
+            tables.set_start(database, row)
+            tables.set_status(database, row, "running")
             self._number = len(log.batches)
             self.is_writing = True
         return log

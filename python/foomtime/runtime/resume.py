@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from typing import Any, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack, overload
 
 import msgspec
 
@@ -11,6 +11,10 @@ from foomtime.errors import FoomtimeInputError
 from foomtime.runtime.entry import HasMain, run_program
 from foomtime.runtime.program import NO_INPUT
 from foomtime.runtime.run import RunOptions
+
+if TYPE_CHECKING:
+    from foomtime.journal import JournalLike
+    from foomtime.journal.tables import Start
 
 T = TypeVar("T")
 
@@ -29,19 +33,25 @@ async def resume_run(program: HasMain[T], **options: Unpack[RunOptions]) -> T: .
 async def resume_run(program: AgentLike, **options: Unpack[RunOptions]) -> str: ...
 async def resume_run(program: Any, **options: Unpack[RunOptions]) -> Any:
     """Resume `run_id` of `journal`, with the input, model name and limits that it last had."""
-    from foomtime.journal import as_journal
-
     journal, run_id = options.get("journal"), options.get("run_id")
     if journal is None or run_id is None:
         raise FoomtimeInputError("resume_run needs journal= and run_id=.")
-    start = (await asyncio.to_thread(as_journal(journal).row, run_id)).start
-    if start.input_is_lost:
-        raise FoomtimeInputError(
-            f"The input of the run {run_id!r} is not in the journal, as JSON cannot hold it. "
-            "Start it as you did before, with the same input and run_id."
-        )
+    start = await asyncio.to_thread(start_of, journal, run_id)
     merged: Any = start.options | options
     if not hasattr(program, "main") and hasattr(program, "run"):
         return await program.run(msgspec.json.decode(start.input or '""'), **merged)
     given = NO_INPUT if start.input is None else msgspec.Raw(start.input)
     return await run_program(program, given, **merged)
+
+
+def start_of(journal: JournalLike, run_id: str) -> Start:
+    """What a run must be given to go on."""
+    from foomtime.journal import as_journal
+
+    start = as_journal(journal).row(run_id).start
+    if start.input_is_lost:
+        raise FoomtimeInputError(
+            f"The input of the run {run_id!r} is not in the journal, as JSON cannot hold it. "
+            "Start it as you did before, with the same input and run_id."
+        )
+    return start

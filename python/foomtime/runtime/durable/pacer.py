@@ -12,13 +12,13 @@ from foomtime.journal.history import OPENING, Mark
 
 _FIRST_WAIT_SECONDS = 0.5
 _LAST_WAIT_SECONDS = 0.01
-"""Each wait in vain halves the next, so they add up to a second at most."""
+"""Each wait in vain halves the next, so they add up to twice the first at most."""
 _TICKS_BETWEEN_COMMITS = 8
 """Enough for a result to reach the code that awaits it."""
 
 
 class Pacer:
-    def __init__(self, timeline: list[tuple[Mark, int]]) -> None:
+    def __init__(self, timeline: list[tuple[Mark, int]], usual_pause: float) -> None:
         self._loop = asyncio.get_running_loop()
         self._timeline = timeline
         self._positions = {mark: position for position, (mark, _) in enumerate(timeline)}
@@ -26,7 +26,7 @@ class Pacer:
         self._cursor = 0
         self._waiting: dict[int, asyncio.Future[None]] = {}
         self._live: list[asyncio.Future[None]] = []
-        self._patience = _FIRST_WAIT_SECONDS
+        self._patience = _FIRST_WAIT_SECONDS + usual_pause
         self._timer: asyncio.TimerHandle | None = None
         self._moved_at = 0.0
         self._pausing = False
@@ -44,13 +44,13 @@ class Pacer:
     async def wait_for(self, mark: Mark) -> None:
         """Wait until all before `mark` has happened again."""
         position = self._positions.get(mark, -1)
-        if position >= self._cursor:
+        if position < self._cursor:
+            await asyncio.sleep(0)
+        else:
             turn = self._waiting[position] = self._loop.create_future()
-            self._advance()
-            if not turn.done():
-                await turn
-                return
-        await asyncio.sleep(0)
+            # Not now, which would wake the waiters behind this one ahead of it.
+            self._loop.call_soon(self._advance)
+            await turn
 
     async def wait_for_all(self) -> None:
         """New work follows all that was recorded."""

@@ -68,7 +68,8 @@ class Recorder:
                 recorded.stands = recorded.failure is not None and recorded.outcome is None
         reachable = self.unreached = history.reachable()
         self.matcher = Matcher(history, reachable)
-        self.pacer = Pacer(history.timeline(reachable))
+        idle = max((each.opened.idle for each in reachable.values()), default=0)
+        self.pacer = Pacer(history.timeline(reachable), min(2 * idle, self.patience))
         self.spending = Spending(history)
         for recorded in reachable.values():
             if (recorded.outcome or recorded.began) and not recorded.optional:
@@ -241,7 +242,7 @@ class Recorder:
             return changed(f"{made}, which was not recorded")
         was = siblings[0].opened
         if (was.kind, was.name, was.detail) == (opened.kind, opened.name, opened.detail):
-            return changed(f"{made} with another system prompt, type, scope or later text")
+            return changed(f"{made} with another system prompt, scope, argument or later text")
         return changed(f"{made} where it made {_named(siblings[0])}")
 
     def close(self) -> list[asyncio.Task[Any]]:

@@ -30,7 +30,8 @@ from foomtime.middleware import ToolHandler, ToolMiddleware
 from foomtime.runtime.durable import effects, places, values
 from foomtime.runtime.durable.entry import Entry
 from foomtime.runtime.durable.recorder import Recorder
-from foomtime.runtime.durable.turns import TurnEntry, shape_of
+from foomtime.runtime.durable.turns import TurnEntry
+from foomtime.runtime.toolbox import Toolbox
 from foomtime.schema import Schema
 from foomtime.tools import OnResume, Tool
 
@@ -44,13 +45,7 @@ _MAX_ERROR_LENGTH = 2_000
 
 def journal_run(run: Run[Any], options: RunOptions, signature: Signature | None) -> RunEntry:
     """The entry of a run that has a journal, or is inside a run that has."""
-    undeclared = [n for n, each in run.toolbox.exposures.items() if each.tool.on_resume is None]
-    if undeclared:
-        raise FoomtimeConfigError(
-            f"A journaled run must know what a resume does with {', '.join(undeclared)} of "
-            f'{run.name}. Pass on_resume= to foom.expose: "skip" for an outside effect, "retry" '
-            'for one that is safe to repeat, or "rerun" for a method that changes self.'
-        )
+    check_declared(run.name, run.toolbox)
     outer = run.outer and run.outer.run.entry
     if not outer:
         return _Root(run, options, signature)
@@ -59,6 +54,16 @@ def journal_run(run: Run[Any], options: RunOptions, signature: Signature | None)
             f"{run.name} is inside a journaled run, and is recorded with it. Drop its journal=."
         )
     return _Nested(outer.recorder, run, options, signature)
+
+
+def check_declared(name: str, toolbox: Toolbox) -> None:
+    undeclared = [n for n, each in toolbox.exposures.items() if each.tool.on_resume is None]
+    if undeclared:
+        raise FoomtimeConfigError(
+            f"A journaled run must know what a resume does with {', '.join(undeclared)} of "
+            f'{name}. Pass on_resume= to foom.expose: "skip" for an outside effect, "retry" '
+            'for one that is safe to repeat, or "rerun" for a method that changes self.'
+        )
 
 
 class RunEntry(Entry):
@@ -168,9 +173,9 @@ class _Root(RunEntry):
                 await asyncio.wait([closing])
             except asyncio.CancelledError:
                 cancelled = True
-        if cancelled and closing.exception() is None:
-            raise asyncio.CancelledError
         closing.result()
+        if recorder.halted is None and cancelled:
+            raise asyncio.CancelledError
         if recorder.halted is not None and recorder.halted is not error:
             raise recorder.halted
 
@@ -185,7 +190,7 @@ class _Root(RunEntry):
                 unreached = [] if error else list(recorder.unreached)
                 writer.add(records.Ended(fatal, [call.call_id for call in pending], unreached))
                 stored = None if error else self._stored
-                await writer.end(self._status(error), self._cost(), _summary(error), stored)
+                await writer.end(self._status(error), self._cost(), summary_of(error), stored)
         finally:
             await writer.release()
 
@@ -194,6 +199,8 @@ class _Root(RunEntry):
             return "finished"
         if error is self.recorder.halted:
             return "suspended" if isinstance(error, FoomtimeSuspendedError) else "blocked"
+        if self.recorder.journal.mode == "take_over":  # only its scheduler knows of a cancellation
+            return "queued" if isinstance(error, asyncio.CancelledError) else "failed"
         if isinstance(error, Exception) and not isinstance(error, FoomtimeCancelledError):
             return "failed"
         return "cancelled"
@@ -217,25 +224,33 @@ def _exactly(value: object, returns: values.Returns) -> records.Value | None:
 def _start_of(run: Run[Any], options: RunOptions, signature: Signature | None) -> Start:
     if signature is None:
         return Start("", input_is_lost=True)
-    returns = signature.returns if isinstance(signature.returns, Schema) else None
-    start = Start(values.digest(signature.inputs, shape_of(returns)))
+    start = Start(values.digest(signature.inputs, signature.returns is None))
     for given in signature.inputs:
-        stored = _exactly(given, signature.input_schema)
-        start.input_is_lost = stored is None or stored.form in ("class", "media")
-        start.input = None if stored is None or start.input_is_lost else stored.json
+        start.input = input_json(given, signature.input_schema)
+        start.input_is_lost = start.input is None
     cls = type(run.instance)
     if run.instance is not None and "<" not in cls.__qualname__:
         file = getattr(sys.modules.get(cls.__module__), "__file__", None)
         start.source = file and f"{file}:{cls.__qualname__}"
     own = {name: value for name, value in options.items() if hasattr(AgentConfig, name)}
-    limits = limits_of(merge_config(as_config(options.get("defaults")), as_config(own)))
-    for name, value in (vars(limits) | own).items():
-        value = vars(limits).get(name, value)
-        if isinstance(value, timedelta):
-            value = f"{duration_to_ms(value):.3f}ms"
-        if isinstance(value, (str, int, float, list, tuple)):
-            start.options[name] = value
+    defaults = limits_of(as_config(options.get("defaults")))
+    start.options = plain_options(merge_config(defaults, as_config(own)))
     return start
+
+
+def input_json(given: object, schema: Schema[Any] | None) -> str | None:
+    """JSON from which `schema` makes the same input again, if there is such."""
+    stored = _exactly(given, schema)
+    return stored.json if stored and stored.form in ("plain", "annotation") else None
+
+
+def plain_options(config: AgentConfig) -> dict[str, Any]:
+    """The fields that JSON can hold."""
+    fields = {
+        name: f"{duration_to_ms(value):.3f}ms" if isinstance(value, timedelta) else value
+        for name, value in vars(config).items()
+    }
+    return {k: v for k, v in fields.items() if isinstance(v, (str, int, float, tuple))}
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -247,7 +262,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
             queue += (error.__cause__, error.__context__, *getattr(error, "exceptions", ()))
 
 
-def _summary(error: BaseException | None) -> str | None:
-    if not isinstance(error, Exception):
+def summary_of(error: BaseException | None) -> str | None:
+    if error is None or isinstance(error, asyncio.CancelledError):
         return None
     return sendable(f"{type(error).__name__}: {error}"[:_MAX_ERROR_LENGTH]).replace("\0", "")

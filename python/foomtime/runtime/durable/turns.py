@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakKeyDictionary
 
+from foomtime.config import prompt_text
 from foomtime.content import Part, parts_text
 from foomtime.harness import HarnessSession, SessionTurnResult, ToolExecResult
 from foomtime.journal import records
@@ -38,13 +39,15 @@ RECAP = (
 _digests: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 
 
-def shape_of(subject: Schema[Any] | Toolbox | None) -> str:
+def _shape_of(subject: Schema[Any] | Toolbox | None) -> str:
     """A digest of a schema, or of the tools that a turn offers."""
     if subject is None:
         return ""
     if (found := _digests.get(subject)) is None:
-        content = subject.specs if isinstance(subject, Toolbox) else subject.json_schema
-        found = _digests[subject] = digest(content)
+        if isinstance(subject, Toolbox):
+            found = _digests[subject] = digest(subject.specs, subject.system_prompt)[:8]
+        else:
+            found = _digests[subject] = digest(subject.json_schema)[:8]
     return found
 
 
@@ -83,18 +86,19 @@ class TurnEntry(Entry):
         while (before := self._before) is not None and not before.id:
             await before.known()
             self._before = before if before.id else before._before
+        # Only the program's own words: foomtime's, and the schemas that it derives, may change.
+        system = prompt_text(turn.config.system_prompt)
         key = self._key(
-            (self._path, self.name, turn.kind, before and before.id),
-            (turn.conversation.options.system_prompt, self._prompt, shape_of(turn.schema)),
+            self._path, self.name, turn.kind, before and before.id, system, self._prompt
         )
         caps = recorder.spending.narrower(turn.allowance.caps)
-        tools = shape_of(turn.frame.run.toolbox)
+        tools = _shape_of(turn.frame.run.toolbox) + _shape_of(turn.schema)
         about = detail(parts_text(self._prompt))
         await self.claim(key, about, recorder.spending.names(caps, key) if caps else (), tools)
         places.enter(self)
         if (recorded := self.recorded) is not None:
             if recorder.is_replay and recorded.opened.tools != tools:
-                recorder.halt(changed(f"{self} ({about}) offers other tools, or other schemas"))
+                recorder.halt(changed(f"{self} ({about}) has other tools, or another return type"))
             recorder.spending.charge(caps, recorded)
             for spent in recorded.spends:
                 usage = UsageDelta(**spent.usage)

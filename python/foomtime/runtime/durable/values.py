@@ -93,6 +93,8 @@ def _same(a: Any, b: Any) -> bool:
 
 def restore(value: Value, returns: Returns) -> Any:
     """Raises `SchemaError` or `FoomtimeConfigError` where the types no longer fit."""
+    if isinstance(returns, Schema) and value.form != "media":
+        return returns.validate_json(value.json)
     if value.form == "plain":
         return msgspec.json.decode(value.json)
     if value.form == "media":
@@ -127,9 +129,7 @@ def for_the_model(value: Value) -> object:
 
 
 def _return_schema(returns: Returns) -> Schema[Any] | None:
-    if returns is None or isinstance(returns, Schema):
-        return returns
-    return describe_function(returns).return_schema()
+    return describe_function(returns).return_schema() if callable(returns) else None
 
 
 def _name_of(cls: type) -> str:
