@@ -1,6 +1,6 @@
 //! Verdicts on many texts at once, on every core.
 
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use crate::cpython::Input;
@@ -10,15 +10,15 @@ use crate::walk::is_valid;
 /// A thread is worth starting for about this many bytes.
 const BYTES_PER_THREAD: usize = 128 << 10;
 
-static CORES: LazyLock<usize> =
-    LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
-
 /// `bytes` is the size of all the inputs together.
 pub fn verdicts(plan: &Plan, inputs: &[Input<'_>], bytes: usize) -> Vec<bool> {
     let mut verdicts = vec![false; inputs.len()];
-    let threads = (bytes / BYTES_PER_THREAD).clamp(1, *CORES).min(inputs.len());
+    let threads = match (bytes / BYTES_PER_THREAD).min(inputs.len()) {
+        ..2 => 1,
+        useful => useful.min(thread::available_parallelism().map_or(1, usize::from)),
+    };
     // Small shares, so that a thread that starts late or meets long texts holds no one up.
-    let share = inputs.len().div_ceil(threads.max(1) * 32).max(1);
+    let share = inputs.len().div_ceil(threads * 32).max(1);
     let shares = Mutex::new(inputs.chunks(share).zip(verdicts.chunks_mut(share)));
     let work = || {
         while let Some((inputs, verdicts)) =

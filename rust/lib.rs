@@ -20,12 +20,14 @@ use pyo3::prelude::*;
 
 #[pymodule(gil_used = false)]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    cpython::prepare_strings(module.py());
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("PICOS_PER_USD", usage::PICOS_PER_USD)?;
     module.add_class::<usage::UsageDelta>()?;
     module.add_class::<usage::AgentUsage>()?;
     module.add_class::<usage::UsageAccount>()?;
     module.add_class::<schema::Schema>()?;
+    schema::Schema::add_quick_methods(module.py())?;
     module.add_function(wrap_pyfunction!(schema::compile_shape, module)?)?;
     module.add_function(wrap_pyfunction!(compile::parse_docstring, module)?)?;
     module.add_function(wrap_pyfunction!(write::dump_json, module)?)

@@ -1,13 +1,15 @@
 //! The `Schema` class.
 
+use std::ffi::CStr;
+
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
-use pyo3::{PyTraverseError, PyVisit};
+use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 
 use crate::bridge::{self, cached};
 use crate::compile::compile;
-use crate::cpython::{Input, Obj};
+use crate::cpython::{Input, Method, Obj, add_method};
 use crate::plan::Plan;
 use crate::{batch, walk};
 
@@ -34,12 +36,93 @@ pub fn compile_shape(
 }
 
 impl Schema {
+    /// The methods that are called most, which `#[pymethods]` would make slower.
+    pub fn add_quick_methods(py: Python<'_>) -> PyResult<()> {
+        add_method::<ValidateJson>(py)?;
+        add_method::<ReadJson>(py)?;
+        add_method::<IsValidJson>(py)
+    }
+
+    /// `mended` gets the value and its repairs if the text took more than one pass.
     #[inline(always)]
-    fn read<'py>(&self, text: &Obj<'py>, repairs: Option<&mut Vec<String>>) -> PyResult<Obj<'py>> {
+    fn read<'py, T>(
+        &self,
+        text: &Obj<'py>,
+        as_sent: impl FnOnce(Obj<'py>) -> T,
+        mended: impl FnOnce(Obj<'py>, Vec<String>) -> T,
+    ) -> PyResult<T> {
+        let (py, plan, mut copy) = (text.py(), &self.plan, None);
+        let input = Input::new(text, &mut copy)?;
+        if let Some(value) = walk::read_at_once(py, plan, plan.entry, input) {
+            return Ok(as_sent(value));
+        }
+        let (value, repairs) = self.read_with_care(py, input)?;
+        Ok(mended(value, repairs))
+    }
+
+    #[inline(never)]
+    fn read_with_care<'py>(
+        &self,
+        py: Python<'py>,
+        input: Input<'_>,
+    ) -> PyResult<(Obj<'py>, Vec<String>)> {
+        // Freeing what PyO3 has put off may run Python code, which must find no exception set.
+        if let Some(error) = PyErr::take(py) {
+            return Err(error);
+        }
+        Python::attach(|_| {
+            let read = walk::read_with_care(py, &self.plan, self.plan.entry, input, !self.strict);
+            read.map_err(|failure| failure.into_error(py))
+        })
+    }
+}
+
+struct ValidateJson;
+
+impl Method for ValidateJson {
+    type Class = Schema;
+    const NAME: &CStr = c"validate_json";
+    const DOC: &CStr =
+        c"validate_json($self, text, /)\n--\n\nThe typed value of JSON text, or a `SchemaError`.";
+
+    #[inline(always)]
+    fn call<'py>(schema: &Schema, text: &Obj<'py>) -> PyResult<Obj<'py>> {
+        schema.read(text, |value| value, |value, _| value)
+    }
+}
+
+struct ReadJson;
+
+impl Method for ReadJson {
+    type Class = Schema;
+    const NAME: &CStr = c"read_json";
+    const DOC: &CStr = c"read_json($self, text, /)\n--\n\nThe typed value, and a description of each local repair.";
+
+    #[inline(always)]
+    fn call<'py>(schema: &Schema, text: &Obj<'py>) -> PyResult<Obj<'py>> {
+        let py = text.py();
+        let as_sent = |value| (value, ()).into_bound_py_any(py);
+        schema.read(text, as_sent, |value, repairs| {
+            (value, PyTuple::new(py, repairs)?).into_bound_py_any(py)
+        })?
+    }
+}
+
+struct IsValidJson;
+
+impl Method for IsValidJson {
+    type Class = Schema;
+    const NAME: &CStr = c"is_valid_json";
+    const DOC: &CStr = c"is_valid_json($self, text, /)\n--\n\nThe verdict alone: no objects, repairs or user code.";
+
+    #[inline(always)]
+    fn call<'py>(schema: &Schema, text: &Obj<'py>) -> PyResult<Obj<'py>> {
         let (py, mut copy) = (text.py(), None);
         let input = Input::new(text, &mut copy)?;
-        walk::read(py, &self.plan, self.plan.root, input, !self.strict, repairs)
-            .map_err(|failure| failure.into_error(py))
+        let check = || walk::is_valid(&schema.plan, input);
+        let verdict =
+            if input.len() < DETACH_FROM { check() } else { Python::attach(|py| py.detach(check)) };
+        verdict.into_bound_py_any(py)
     }
 }
 
@@ -47,8 +130,12 @@ impl Schema {
 impl Schema {
     #[new]
     #[pyo3(signature = (tp, *, strict = false))]
-    fn new(tp: &Obj<'_>, strict: bool) -> PyResult<Self> {
-        compile_shape(tp, ("type", tp).into_pyobject(tp.py())?, strict)
+    fn new<'py>(tp: &Obj<'py>, strict: bool) -> PyResult<Bound<'py, Self>> {
+        let py = tp.py();
+        if tp.is_exact_instance_of::<Self>() {
+            return Ok(bridge::call(py, "recompile", (tp, strict))?.cast_into()?);
+        }
+        Bound::new(py, compile_shape(tp, ("type", tp).into_pyobject(py)?, strict)?)
     }
 
     /// The schema of a function's arguments.
@@ -85,34 +172,10 @@ impl Schema {
         self.strict
     }
 
-    /// The typed value of JSON text, or a `SchemaError`.
-    #[pyo3(signature = (text, /))]
-    fn validate_json<'py>(&self, text: &Obj<'py>) -> PyResult<Obj<'py>> {
-        self.read(text, None)
-    }
-
-    /// Like `validate_json`, with a description of each local repair.
-    #[pyo3(signature = (text, /))]
-    fn read_json<'py>(&self, text: &Obj<'py>) -> PyResult<(Obj<'py>, Bound<'py, PyTuple>)> {
-        let mut repairs = Vec::new();
-        Ok((self.read(text, Some(&mut repairs))?, PyTuple::new(text.py(), repairs)?))
-    }
-
     /// The typed value of parsed JSON, any part of which may have its final type already.
     #[pyo3(signature = (obj, /))]
     fn validate<'py>(&self, obj: &Obj<'py>) -> PyResult<Obj<'py>> {
         walk::adopt(&self.plan, obj, !self.strict).map_err(|failure| failure.into_error(obj.py()))
-    }
-
-    /// The specification's verdict: no objects, no repairs, no user code.
-    #[pyo3(signature = (text, /))]
-    fn is_valid_json(&self, text: &Obj<'_>) -> PyResult<bool> {
-        let mut copy = None;
-        let input = Input::new(text, &mut copy)?;
-        if input.len() < DETACH_FROM {
-            return Ok(walk::is_valid(&self.plan, input));
-        }
-        Ok(text.py().detach(|| walk::is_valid(&self.plan, input)))
     }
 
     /// `is_valid_json` for each text. A large batch runs on every core.

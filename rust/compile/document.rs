@@ -15,11 +15,11 @@ use smallvec::SmallVec;
 
 use super::Compiler;
 use crate::bridge::config_error;
-use crate::cpython::{Fill, Member, Obj, Recipe, Storage};
-use crate::json::Decimal;
+use crate::cpython::{Fill, Member, Obj, Recipe, Storage, new_key};
+use crate::json::{Decimal, Text};
 use crate::plan::{
-    Array, Choice, Field, Id, Keywords, Label, Length, Node, NumberRules, Numeric, Object,
-    StringRules, Union,
+    Array, Choice, Id, Keywords, Label, Length, Node, NumberRules, Numeric, Object, StringRules,
+    Union,
 };
 use crate::write;
 
@@ -321,12 +321,12 @@ impl<'d> Document<'_, 'd, '_> {
         for (key, schema) in
             keywords.get("properties").and_then(Value::as_object).into_iter().flatten()
         {
-            object.add_field(key, Field { node: self.schema(schema)?, required: false });
+            object.add_field(key, self.schema(schema)?, false);
         }
         // A key that is named without being described is a field like any other key's.
         let field = |object: &mut Object, key: &str| {
             object.keys.find(key).unwrap_or_else(|| {
-                object.add_field(key, Field { node: object.extra, required: false });
+                object.add_field(key, object.extra, false);
                 object.fields.len() - 1
             })
         };
@@ -351,9 +351,12 @@ impl<'d> Document<'_, 'd, '_> {
         object.has_count_rules = object.length != Length::ANY || !object.dependencies.is_empty();
 
         let plan = &mut self.compiler.plan;
-        let member = |key| Member::new(Some(plan.keep(&PyString::new(py, key))), Fill::Nothing);
-        let members = object.keys.iter().map(member).collect();
-        object.recipe = Recipe::new(py, Storage::Dict, members, false, &mut plan.kept)?;
+        let member = |key| {
+            let key = new_key(py, Text::new(key)).map_err(|_| PyErr::fetch(py))?;
+            Ok(Member::new(Some(plan.keep(&key)), Fill::Nothing))
+        };
+        let members = object.keys.iter().map(member).collect::<PyResult<_>>()?;
+        object.recipe = Recipe::new(py, Storage::Dict, members, false)?;
         Ok(self.add(Node::Object(object)))
     }
 }

@@ -6,9 +6,9 @@ use pyo3::types::{PyList, PyString, PyTuple};
 
 use super::Compiler;
 use crate::bridge::{self, cached, config_error};
-use crate::cpython::{Fill, Handle, Member, Obj, Recipe, Storage};
+use crate::cpython::{Fill, Handle, Member, Members, Obj, Recipe, Storage};
 use crate::json::Kind;
-use crate::plan::{Array, Collection, Field, FieldLabel, Hook, Id, Label, Length, Node, Object};
+use crate::plan::{Array, Collection, FieldLabel, Hook, Id, Label, Length, Node, Object};
 
 impl<'py> Compiler<'py> {
     pub(super) fn shape(&mut self, shape: &Bound<'py, PyTuple>, scope: &Obj<'py>) -> PyResult<Id> {
@@ -136,7 +136,8 @@ impl<'py> Compiler<'py> {
         };
         let unique = matches!(collection, Collection::Set | Collection::FrozenSet);
         self.plan.runs_python |= unique;
-        let array = Array { prefix, rest, length: Length { min, max }, unique, collection };
+        let array =
+            Array { prefix, length: Length { min, max }, unique, collection, ..Array::of(rest) };
         Ok(self.plan.add(Node::Array(Box::new(array))))
     }
 
@@ -154,7 +155,7 @@ impl<'py> Compiler<'py> {
     ) -> PyResult<Box<Object>> {
         let (py, nothing) = (self.py, cached!(self.py, "NOTHING")?);
         let mut object = Box::new(Object::with_extra(self.unless_closed(extra, scope)?));
-        let mut members = Vec::with_capacity(fields.len());
+        let mut members = Members::with_capacity(fields.len());
         object.labels.reserve(fields.len());
         for field in fields {
             let [name, key, tp, required, default, factory, description] =
@@ -174,10 +175,7 @@ impl<'py> Compiler<'py> {
                     format!("another field is also sent as {text:?}"),
                 )));
             }
-            object.add_field(
-                text,
-                Field { node, required: node != Id::NEVER && required.is_truthy()? },
-            );
+            object.add_field(text, node, node != Id::NEVER && required.is_truthy()?);
             let default = (!default.is(nothing)).then(|| self.plan.keep(default));
             let fill = match (self.keep_unless_none(factory), default) {
                 (Some(factory), _) => Fill::Factory(factory),
@@ -193,9 +191,10 @@ impl<'py> Compiler<'py> {
         let storage = match storage {
             "attributes" | "slots" => Storage::Instance(self.plan.keep(class)),
             "struct" => Storage::Struct(self.plan.keep(class)),
+            "model" => Storage::Model(self.plan.keep(class)),
             _ => Storage::Dict,
         };
-        object.recipe = Recipe::new(py, storage, members, slotted, &mut self.plan.kept)?;
+        object.recipe = Recipe::new(py, storage, members, slotted)?;
         Ok(object)
     }
 }

@@ -77,11 +77,15 @@ impl<'py> Compiler<'py> {
         let mut members = SmallVec::new();
         for tp in types {
             let member = self.annotation(tp, scope)?;
-            if !members.contains(&member) {
+            if member != Id::NEVER && !members.contains(&member) {
                 members.push(member);
             }
         }
-        Ok(if members.len() == 1 { members[0] } else { self.plan.add(Union::node(members, false)) })
+        Ok(match members[..] {
+            [] => Id::NEVER,
+            [only] => only,
+            _ => self.plan.add(Union::node(members, false)),
+        })
     }
 
     /// Each pair is what is sent and the value that it gives.

@@ -10,6 +10,15 @@ use crate::json::Text;
 /// A string's UTF-8, which fails for a lone surrogate.
 #[inline(always)]
 pub fn text_of<'a>(string: &'a Bound<'_, PyString>) -> PyResult<Text<'a>> {
+    #[cfg(not(Py_3_14))]
+    // SAFETY: a compact ASCII string has its characters straight after its header.
+    unsafe {
+        if pyo3::ffi::PyUnicode_IS_COMPACT_ASCII(string.as_ptr()) != 0 {
+            let header = string.as_ptr().cast::<pyo3::ffi::PyASCIIObject>();
+            let bytes = std::slice::from_raw_parts(header.add(1).cast(), (*header).length as usize);
+            return Ok(Text { utf8: str::from_utf8_unchecked(bytes), known_ascii: true });
+        }
+    }
     let utf8 = string.to_str()?;
     // SAFETY: it is a string, and taking its UTF-8 has made it ready.
     let characters = unsafe { (*string.as_ptr().cast::<pyo3::ffi::PyASCIIObject>()).length };
@@ -33,6 +42,7 @@ impl<'a> Input<'a> {
             return match text_of(string) {
                 Ok(text) => Ok(Self::Checked(text)),
                 Err(error) if error.is_instance_of::<PyUnicodeEncodeError>(object.py()) => {
+                    super::discard(error);
                     Ok(Self::NotUnicode)
                 }
                 Err(error) => Err(error),

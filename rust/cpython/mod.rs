@@ -1,9 +1,10 @@
-//! Making Python objects cheaply. Apart from `json::scan`, all `unsafe` code is in this directory.
+//! Making Python objects cheaply. Apart from two modules in `json`, all `unsafe` code is here.
 //!
 //! A function here that gives `Stop` has left an exception set in the interpreter.
 
 mod dict;
 mod input;
+mod method;
 mod recipe;
 mod values;
 
@@ -13,12 +14,31 @@ use pyo3::prelude::*;
 use pyo3::{Borrowed, ffi};
 
 pub use input::{Input, text_of};
-pub use recipe::{Fill, Member, Recipe, Storage};
+pub use method::{Method, add_method};
+pub use recipe::{Fill, Member, Members, Recipe, Storage};
 pub use values::*;
 
 use crate::json::{Step, Stop};
 
 pub type Obj<'py> = Bound<'py, PyAny>;
+
+/// Whether this CPython's strings and dicts are laid out as this module knows. On any other,
+/// objects are made through the public interface alone.
+const KNOWN_BUILD: bool = cfg!(all(
+    target_pointer_width = "64",
+    not(any(
+        Py_3_16,
+        Py_GIL_DISABLED,
+        py_sys_config = "Py_REF_DEBUG",
+        py_sys_config = "Py_TRACE_REFS"
+    )),
+));
+
+#[cold]
+fn out_of_memory(py: Python<'_>) -> Stop {
+    pyo3::exceptions::PyMemoryError::new_err(()).restore(py);
+    Stop
+}
 
 /// A pointer to an object that its plan keeps alive. Unlike `Py`, it is freely copied.
 #[derive(Clone, Copy)]
@@ -64,6 +84,12 @@ pub fn raised<T>(py: Python<'_>, result: PyResult<T>) -> Step<T> {
         error.restore(py);
         Stop
     })
+}
+
+/// Free an error now, even inside a `Method`.
+#[cold]
+pub fn discard(error: PyErr) {
+    Python::attach(|_| drop(error));
 }
 
 /// While this lives, allocating does not start the cycle collector, which would only find

@@ -1,8 +1,10 @@
 //! Turning the values of an object's fields into a dict or an instance.
 
-use pyo3::ffi;
+use std::ptr::null_mut;
+
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple, PyType};
+use pyo3::types::{PyDict, PyNone, PySet, PyType};
+use pyo3::{ffi, intern};
 
 use super::dict::Template;
 use super::{Handle, Obj, is_container, owned, raised};
@@ -31,6 +33,9 @@ impl Member {
     }
 }
 
+/// A few are held inline, which spares a cache miss when many schemas take turns.
+pub type Members = smallvec::SmallVec<[Member; 5]>;
+
 /// Where the fields go. A class is named only if calling it would do no more than store them.
 #[derive(Clone, Copy, Default)]
 pub enum Storage {
@@ -39,13 +44,17 @@ pub enum Storage {
     Instance(Handle),
     /// A msgspec Struct, which stays out of the collector's sight until it holds a container.
     Struct(Handle),
+    /// A pydantic model, which also records the fields that were sent.
+    Model(Handle),
 }
 
 #[derive(Clone, Default)]
 pub struct Recipe {
     template: Option<Template>,
     storage: Storage,
-    members: Vec<Member>,
+    members: Members,
+    /// The instance is nothing but a slot for each member.
+    only_slots: bool,
 }
 
 /// The offset of the slot that `class` has for `name`, or else zero.
@@ -68,39 +77,50 @@ fn slot_of(class: &Bound<'_, PyType>, name: &Obj<'_>) -> PyResult<usize> {
 }
 
 impl Recipe {
+    /// Only if the class is `slotted` can any member have a slot.
     pub fn new(
         py: Python<'_>,
         storage: Storage,
-        mut members: Vec<Member>,
+        members: Members,
         slotted: bool,
-        kept: &mut Vec<Py<PyAny>>,
     ) -> PyResult<Self> {
-        let mut template = None;
-        match storage {
-            Storage::Instance(class) | Storage::Struct(class) => {
-                let class = class.bind(py).cast::<PyType>()?;
-                for member in members.iter_mut().filter(|_| slotted) {
-                    if let Some(name) = member.name {
-                        member.slot = slot_of(&class, &name.bind(py))?;
-                    }
-                }
+        let mut recipe = Self { template: None, storage, members, only_slots: false };
+        if let Some(class) = recipe.class() {
+            let class = class.bind(py).cast::<PyType>()?;
+            for member in recipe.members.iter_mut().filter(|_| slotted) {
+                member.slot = member.name.map_or(Ok(0), |name| slot_of(&class, &name.bind(py)))?;
             }
-            Storage::Dict => {
-                let names: Option<Vec<_>> = members.iter().map(|member| member.name).collect();
-                template = Template::new(py, names.unwrap_or_default().into_iter(), kept)?;
-            }
+            let slots = recipe.members.iter().filter(|member| member.slot != 0).count();
+            // SAFETY: it is a live class.
+            let class = unsafe { &*class.as_type_ptr() };
+            recipe.only_slots = slots
+                == recipe.members.iter().filter_map(|member| member.name).count()
+                && class.tp_basicsize as usize
+                    == size_of::<ffi::PyObject>() + slots * size_of::<usize>()
+                && class.tp_dictoffset == 0;
         }
-        Ok(Self { template, storage, members })
+        // From 3.13 on an instance holds its attributes inline, which is cheaper than any dict.
+        let has_dict = match storage {
+            Storage::Dict | Storage::Model(_) => true,
+            Storage::Instance(_) => !slotted && cfg!(not(Py_3_13)),
+            Storage::Struct(_) => false,
+        };
+        if has_dict {
+            recipe.template = Template::new(py, &recipe.members)?;
+        }
+        Ok(recipe)
     }
 
     pub fn class(&self) -> Option<Handle> {
         match self.storage {
             Storage::Dict => None,
-            Storage::Instance(class) | Storage::Struct(class) => Some(class),
+            Storage::Instance(class) | Storage::Struct(class) | Storage::Model(class) => {
+                Some(class)
+            }
         }
     }
 
-    /// `values` has a place for each field, of which `sent` are filled. They are taken.
+    /// `values` has a place for each field, of which `sent` are filled. They are all taken.
     #[inline(always)]
     pub fn make<'py>(
         &self,
@@ -109,33 +129,46 @@ impl Recipe {
         sent: usize,
     ) -> Step<Obj<'py>> {
         assert_eq!(values.len(), self.members.len());
-        match (self.storage, self.template) {
-            (Storage::Dict, Some(template)) if sent == values.len() => template.fill(py, values),
-            (Storage::Dict, _) => self.dict(py, values),
-            (Storage::Instance(class) | Storage::Struct(class), _) => {
-                if sent < values.len() {
-                    self.fill_defaults(py, values)?;
-                }
-                self.instance(py, class, values)
-            }
+        let class = match self.storage {
+            Storage::Dict => return self.dict(py, values, sent),
+            Storage::Model(class) => return self.model(py, class, values, sent),
+            Storage::Instance(class) | Storage::Struct(class) => class,
+        };
+        if sent < values.len() {
+            self.fill_defaults(py, values)?;
+        }
+        match self.template {
+            _ if self.only_slots => self.slotted(py, class, values),
+            Some(_) => self.with_dict(py, class, values),
+            None => self.with_attributes(py, class, values),
         }
     }
 
-    fn dict<'py>(&self, py: Python<'py>, values: &mut [Option<Obj<'py>>]) -> Step<Obj<'py>> {
+    #[inline(never)]
+    fn dict<'py>(
+        &self,
+        py: Python<'py>,
+        values: &mut [Option<Obj<'py>>],
+        sent: usize,
+    ) -> Step<Obj<'py>> {
+        if let Some(template) = self.template.as_ref().filter(|template| template.suits(sent)) {
+            return template.fill(py, &self.members, values, sent);
+        }
         let dict = PyDict::new(py);
         for (member, value) in self.members.iter().zip(values) {
-            if let (Some(name), Some(value)) = (member.name, value.take()) {
+            if let (Some(value), Some(name)) = (value.take(), member.name) {
                 raised(py, dict.set_item(name.bind(py), value))?;
             }
         }
         Ok(dict.into_any())
     }
 
+    /// Give a value to every field that was not sent.
     fn fill_defaults<'py>(&self, py: Python<'py>, values: &mut [Option<Obj<'py>>]) -> Step<()> {
         for (member, value) in self.members.iter().zip(values).filter(|(_, value)| value.is_none())
         {
             *value = match member.fill {
-                Fill::Nothing => None,
+                Fill::Nothing => unreachable!("a field with no default is required"),
                 Fill::Value(default) => Some(default.get(py)),
                 Fill::Factory(factory) => Some(raised(py, factory.bind(py).call0())?),
             };
@@ -143,44 +176,102 @@ impl Recipe {
         Ok(())
     }
 
+    /// Every value is present.
     #[inline(always)]
-    fn instance<'py>(
+    fn slotted<'py>(
         &self,
         py: Python<'py>,
         class: Handle,
         values: &mut [Option<Obj<'py>>],
     ) -> Step<Obj<'py>> {
-        let class = class.0.as_ptr().cast::<ffi::PyTypeObject>();
-        let is_struct = matches!(self.storage, Storage::Struct(_));
-        // SAFETY: `new` checked that this is a class and found its slots, which start out null.
+        // SAFETY: `new` found that the instance is a header and these slots. Each is written
+        // before the collector or any other code can see the instance.
         unsafe {
-            let instance = match (*class).tp_new {
-                Some(new) if !is_struct => {
-                    new(class, PyTuple::empty(py).as_ptr(), std::ptr::null_mut())
-                }
-                _ => ffi::PyType_GenericAlloc(class, 0),
-            };
+            let class = class.0.as_ptr().cast();
+            let collected = ffi::PyType_IS_GC(class) != 0;
+            let instance =
+                if collected { ffi::PyObject_GC_New(class) } else { ffi::PyObject_New(class) };
             let instance = owned(py, instance)?;
-            let mut holds_container = false;
+            let mut tracked = !matches!(self.storage, Storage::Struct(_));
             for (member, value) in self.members.iter().zip(values) {
-                let (Some(name), Some(value)) = (member.name, value.take()) else { continue };
-                holds_container |= is_container(&value);
-                if member.slot != 0 {
-                    let slot = instance.as_ptr().byte_add(member.slot).cast::<*mut ffi::PyObject>();
-                    ffi::Py_XDECREF(slot.replace(value.into_ptr()));
-                } else if ffi::PyObject_GenericSetAttr(
-                    instance.as_ptr(),
-                    name.0.as_ptr(),
-                    value.as_ptr(),
-                ) != 0
-                {
-                    return Err(Stop);
+                if let Some(value) = value.take().filter(|_| member.slot != 0) {
+                    tracked |= is_container(&value);
+                    let slot = instance.as_ptr().byte_add(member.slot);
+                    slot.cast::<*mut ffi::PyObject>().write(value.into_ptr());
                 }
             }
-            if is_struct && !holds_container && is_container(&instance) {
-                ffi::PyObject_GC_UnTrack(instance.as_ptr().cast());
+            if tracked && collected {
+                ffi::PyObject_GC_Track(instance.as_ptr().cast());
             }
             Ok(instance)
         }
+    }
+
+    /// Every value is present.
+    #[inline(never)]
+    fn with_dict<'py>(
+        &self,
+        py: Python<'py>,
+        class: Handle,
+        values: &mut [Option<Obj<'py>>],
+    ) -> Step<Obj<'py>> {
+        let dict = self.dict(py, values, values.len())?;
+        // SAFETY: it is a class whose instances have a `__dict__`, and need nothing else set up.
+        unsafe {
+            let instance = owned(py, ffi::PyType_GenericAlloc(class.0.as_ptr().cast(), 0))?;
+            match ffi::PyObject_GenericSetDict(instance.as_ptr(), dict.as_ptr(), null_mut()) {
+                0 => Ok(instance),
+                _ => Err(Stop),
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn with_attributes<'py>(
+        &self,
+        py: Python<'py>,
+        class: Handle,
+        values: &mut [Option<Obj<'py>>],
+    ) -> Step<Obj<'py>> {
+        // SAFETY: it is a class whose instances need nothing but their attributes set.
+        let instance = unsafe { owned(py, ffi::PyType_GenericAlloc(class.0.as_ptr().cast(), 0))? };
+        for (member, value) in self.members.iter().zip(values) {
+            if let (Some(value), Some(name)) = (value.take(), member.name) {
+                store(&instance, &name.bind(py), &value)?;
+            }
+        }
+        Ok(instance)
+    }
+
+    #[inline(never)]
+    fn model<'py>(
+        &self,
+        py: Python<'py>,
+        class: Handle,
+        values: &mut [Option<Obj<'py>>],
+        sent: usize,
+    ) -> Step<Obj<'py>> {
+        let given = self.members.iter().zip(&*values).filter(|(_, value)| value.is_some());
+        let names = given.filter_map(|(member, _)| Some(member.name?.bind(py)));
+        let names = raised(py, PySet::new(py, names))?;
+        if sent < values.len() {
+            self.fill_defaults(py, values)?;
+        }
+        let (model, none) = (self.with_dict(py, class, values)?, PyNone::get(py));
+        store(&model, intern!(py, "__pydantic_fields_set__"), &names)?;
+        store(&model, intern!(py, "__pydantic_extra__"), &none)?;
+        store(&model, intern!(py, "__pydantic_private__"), &none)?;
+        Ok(model)
+    }
+}
+
+/// `object.__setattr__`, which a frozen class does not stop.
+#[inline(always)]
+fn store(instance: &Obj<'_>, name: &Obj<'_>, value: &Obj<'_>) -> Step<()> {
+    // SAFETY: all three are live objects.
+    match unsafe { ffi::PyObject_GenericSetAttr(instance.as_ptr(), name.as_ptr(), value.as_ptr()) }
+    {
+        0 => Ok(()),
+        _ => Err(Stop),
     }
 }

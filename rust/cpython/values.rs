@@ -1,9 +1,11 @@
 //! Scalars and sequences.
 
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
 use pyo3::ffi;
 use pyo3::prelude::*;
 
-use super::{Obj, owned};
+use super::{KNOWN_BUILD, Obj, out_of_memory, owned};
 use crate::json::{Step, Text};
 
 #[inline(always)]
@@ -18,19 +20,60 @@ pub fn new_float(py: Python<'_>, value: f64) -> Step<Obj<'_>> {
     unsafe { owned(py, ffi::PyFloat_FromDouble(value)) }
 }
 
+/// A string whose header any new ASCII string can start from. It is set once, on import.
+static PROTOTYPE: AtomicPtr<ffi::PyASCIIObject> = AtomicPtr::new(std::ptr::null_mut());
+
+pub fn prepare_strings(py: Python<'_>) {
+    // It is never hashed, shared or freed, so its header stays that of a new string.
+    PROTOTYPE.store(pyo3::types::PyString::new(py, "prototype").into_ptr().cast(), Relaxed);
+}
+
 #[inline(always)]
 pub fn new_string<'py>(py: Python<'py>, text: Text<'_>) -> Step<Obj<'py>> {
     let (bytes, length) = (text.utf8.as_ptr(), text.utf8.len());
-    // SAFETY: a new ASCII string has room for `length` bytes straight after its header.
+    // SAFETY: an ASCII string is a header, its characters and a zero, from `PyObject_Malloc`.
     unsafe {
         // Python shares its strings of one character.
         if length < 2 || !text.is_ascii() {
             return owned(py, ffi::PyUnicode_FromStringAndSize(bytes.cast(), length as isize));
         }
-        let string = owned(py, ffi::PyUnicode_New(length as isize, 127))?;
-        let characters = string.as_ptr().cast::<ffi::PyASCIIObject>().add(1).cast::<u8>();
-        characters.copy_from_nonoverlapping(bytes, length);
-        Ok(string)
+        let header: *mut ffi::PyASCIIObject = match KNOWN_BUILD {
+            true => ffi::PyObject_Malloc(size_of::<ffi::PyASCIIObject>() + length + 1).cast(),
+            false => ffi::PyUnicode_New(length as isize, 127).cast(),
+        };
+        if header.is_null() {
+            return Err(out_of_memory(py));
+        }
+        if KNOWN_BUILD {
+            header.copy_from_nonoverlapping(PROTOTYPE.load(Relaxed), 1);
+            (*header).length = length as isize;
+        }
+        let characters = header.add(1).cast::<u8>();
+        copy_bytes(bytes, characters, length);
+        characters.add(length).write(0);
+        owned(py, header.cast())
+    }
+}
+
+/// `memcpy`, without the call where `length` is short.
+///
+/// # Safety
+/// As for `memcpy`, and `length` is at least 2.
+#[inline(always)]
+unsafe fn copy_bytes(from: *const u8, to: *mut u8, length: usize) {
+    // SAFETY: each arm copies both ends in pieces of no more than `length` bytes.
+    unsafe {
+        let ends = |size: usize| {
+            to.copy_from_nonoverlapping(from, size);
+            to.add(length - size).copy_from_nonoverlapping(from.add(length - size), size);
+        };
+        match length {
+            ..4 => ends(2),
+            4..8 => ends(4),
+            8..16 => ends(8),
+            16..=32 => ends(16),
+            _ => to.copy_from_nonoverlapping(from, length),
+        }
     }
 }
 
@@ -40,7 +83,6 @@ pub fn new_key<'py>(py: Python<'py>, text: Text<'_>) -> Step<Obj<'py>> {
     #[cfg(not(Py_GIL_DISABLED))]
     if text.utf8.len() <= 32 && text.is_ascii() {
         use std::hash::BuildHasher;
-        use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
         static RECENT: [AtomicPtr<ffi::PyObject>; 1024] =
             [const { AtomicPtr::new(std::ptr::null_mut()) }; 1024];
@@ -63,17 +105,19 @@ pub fn new_key<'py>(py: Python<'py>, text: Text<'_>) -> Step<Obj<'py>> {
     new_string(py, text)
 }
 
+/// The items are taken.
 #[inline(always)]
 pub fn new_list<'py>(
     py: Python<'py>,
-    items: impl ExactSizeIterator<Item = Obj<'py>>,
+    items: &mut smallvec::SmallVec<[Obj<'py>; 16]>,
 ) -> Step<Obj<'py>> {
-    // SAFETY: each slot of the new list is given one reference.
+    // SAFETY: each item's reference moves to a slot of the new list.
     unsafe {
         let list = owned(py, ffi::PyList_New(items.len() as isize))?;
-        for (index, item) in items.enumerate() {
-            ffi::PyList_SET_ITEM(list.as_ptr(), index as isize, item.into_ptr());
+        for (index, item) in items.iter().enumerate() {
+            ffi::PyList_SET_ITEM(list.as_ptr(), index as isize, item.as_ptr());
         }
+        items.set_len(0);
         Ok(list)
     }
 }

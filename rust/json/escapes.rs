@@ -1,5 +1,6 @@
 //! Strings that have escapes.
 
+use super::blocks::unescape;
 use super::{Reader, Step, Syntax, Text};
 
 /// What the byte after a backslash stands for, or zero.
@@ -20,8 +21,15 @@ impl Reader<'_> {
     pub(super) fn escaped_string<const KEEP: bool>(&mut self) -> Step<Text<'_>> {
         let mut known_ascii = self.text.known_ascii;
         self.unescaped.clear();
+        if KEEP {
+            self.unescaped.reserve(512);
+        }
         self.pos += 1;
         loop {
+            // Text that is all `\u` escapes would gain nothing.
+            if self.byte_at(self.pos) != b'\\' || self.byte_at(self.pos + 1) != b'u' {
+                self.pos = unescape::<KEEP>(self.text.utf8, self.pos, &mut self.unescaped);
+            }
             let run = self.text.plain_run(self.pos).utf8;
             self.pos += run.len();
             if KEEP {

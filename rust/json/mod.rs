@@ -1,5 +1,6 @@
 //! JSON text: a pull reader that builds no tree, and the pieces for writing it.
 
+mod blocks;
 mod canonical;
 mod escapes;
 mod lenient;

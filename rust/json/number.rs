@@ -59,6 +59,23 @@ impl<'t> Reader<'t> {
         if pos == start { Err(self.fail(Syntax::Expected("a digit"))) } else { Ok(pos - start) }
     }
 
+    /// `digits`, for a run that is often long. Past 15 digits, `value` is of no use.
+    #[inline(always)]
+    fn fraction(&mut self, value: &mut i64) -> Step<usize> {
+        const ONES: u64 = u64::MAX / 255;
+        let all_digits = |word: u64| {
+            (word | word.wrapping_add(ONES * 0x46) | word.wrapping_sub(ONES * 0x30)) & (ONES * 0x80)
+                == 0
+        };
+        let ahead = self.bytes()[self.pos..].first_chunk().map(|&bytes| u128::from_le_bytes(bytes));
+        // The two words overlap by a byte, and so cover fifteen.
+        if ahead.is_some_and(|bytes| all_digits(bytes as u64) && all_digits((bytes >> 56) as u64)) {
+            self.pos += 14;
+            return Ok(14 + self.digits(value)?);
+        }
+        self.digits(value)
+    }
+
     /// Take the number at the cursor.
     #[inline(always)]
     pub fn number(&mut self) -> Step<Number<'t>> {
@@ -75,7 +92,7 @@ impl<'t> Reader<'t> {
         let mut scale = 0;
         if self.byte_at(self.pos) == b'.' {
             self.pos += 1;
-            scale = self.digits(&mut value)?;
+            scale = self.fraction(&mut value)?;
         }
         let signed = if negative { value.wrapping_neg() } else { value };
         let form = if self.byte_at(self.pos) | 0x20 == b'e' || whole + scale > 300 {

@@ -1,4 +1,4 @@
-//! The byte-level loops, and the only `unsafe` code that touches text.
+//! The byte-level loops. Only this module and `blocks` touch text with `unsafe` code.
 
 /// UTF-8, with a note of whether it is known to be ASCII.
 #[derive(Clone, Copy)]
@@ -29,13 +29,13 @@ impl<'t> Text<'t> {
     }
 
     /// The characters from `start` up to the next quote, backslash or control character.
-    /// The byte before `start` must be ASCII.
+    /// `start` must be a character boundary.
     #[inline(always)]
     pub(super) fn plain_run(self, start: usize) -> Self {
         let bytes = self.utf8.as_bytes();
         debug_assert!(self.utf8.is_char_boundary(start));
         let end = find_special(bytes, start);
-        // SAFETY: the run starts after an ASCII byte, and ends at one or at the end of the text.
+        // SAFETY: the run starts at a boundary, and ends at an ASCII byte or the end of the text.
         Self { utf8: unsafe { self.utf8.get_unchecked(start..end) }, ..self }
     }
 }
@@ -50,7 +50,7 @@ const LANES: usize = 16;
 /// A bit for each byte that cannot stand for itself in a string.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-fn specials(chunk: &[u8; LANES]) -> u32 {
+pub(super) fn specials(chunk: &[u8; LANES]) -> u32 {
     use std::arch::x86_64::*;
     // SAFETY: every x86-64 has SSE2, and the load covers exactly `chunk`.
     unsafe {
@@ -64,12 +64,12 @@ fn specials(chunk: &[u8; LANES]) -> u32 {
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-use portable_specials as specials;
+pub(super) use portable_specials as specials;
 
 /// `specials` by word arithmetic, eight bytes at a time.
 #[cfg(any(test, not(target_arch = "x86_64")))]
 #[inline(always)]
-fn portable_specials(chunk: &[u8; LANES]) -> u32 {
+pub(super) fn portable_specials(chunk: &[u8; LANES]) -> u32 {
     const ONES: u64 = u64::MAX / 255;
     let below = |word: u64, limit: u64| !(((word & (ONES * 0x7f)) + ONES * (0x80 - limit)) | word);
     let half = |word: u64| {

@@ -16,7 +16,9 @@ impl Plan {
         for id in ids.clone() {
             self.find_kinds(id, 0).ok_or("it refers to itself without ever reaching a value")?;
         }
+        self.entry = self.target(root);
         for id in ids {
+            self.skip_aliases(id);
             let Node::Union(union) = &self[id] else { continue };
             let by_kind = Kind::ALL.map(|kind| {
                 let admits = |member: &Id| self.kinds(*member) & kind.bit() != 0;
@@ -29,6 +31,22 @@ impl Plan {
             }
         }
         Ok(())
+    }
+
+    fn skip_aliases(&mut self, id: Id) {
+        if !matches!(self[id], Node::Array(_) | Node::Object(_)) {
+            return;
+        }
+        // No alias passes through a container, so it is not missed while it is out.
+        let mut node = std::mem::replace(&mut self.nodes[id.index()], Node::Never);
+        match &mut node {
+            Node::Array(array) => array.rest_target = self.target(array.rest),
+            Node::Object(object) => {
+                object.fields.iter_mut().for_each(|field| field.target = self.target(field.node));
+            }
+            _ => {}
+        }
+        self.replace(id, node);
     }
 
     fn find_kinds(&mut self, id: Id, depth: u32) -> Option<u8> {

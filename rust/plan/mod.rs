@@ -50,12 +50,14 @@ pub struct Label {
 
 pub struct Plan {
     pub root: Id,
+    /// The root under any aliases, where a walk starts.
+    pub entry: Id,
     /// Building a value may run the user's code, so it must be tried only once.
     pub runs_user_code: bool,
     /// Building a value may run Python code of any kind.
     pub runs_python: bool,
     nodes: Vec<Node>,
-    labels: Vec<Label>,
+    labels: Vec<Option<Box<Label>>>,
     /// The JSON kinds that each node may admit, as `Kind::bit`s.
     kinds: Vec<u8>,
     /// Owns every object that a `Handle` in the plan points to.
@@ -77,10 +79,11 @@ impl Plan {
             Node::Never,
         ]);
         let mut labels = Vec::with_capacity(nodes.capacity());
-        labels.resize_with(nodes.len(), Label::default);
-        let (kinds, kept) = (Vec::new(), Vec::with_capacity(32));
+        labels.resize_with(nodes.len(), || None);
+        let (kinds, kept) = (Vec::new(), Vec::with_capacity(40));
         Self {
             root: Id::ANY,
+            entry: Id::ANY,
             runs_user_code: false,
             runs_python: false,
             nodes,
@@ -91,13 +94,15 @@ impl Plan {
     }
 
     pub fn add(&mut self, node: Node) -> Id {
-        self.add_labelled(node, Label::default())
+        self.nodes.push(node);
+        self.labels.push(None);
+        Id(self.nodes.len() as u32 - 1)
     }
 
     pub fn add_labelled(&mut self, node: Node, label: Label) -> Id {
-        self.nodes.push(node);
-        self.labels.push(label);
-        Id(self.nodes.len() as u32 - 1)
+        let id = self.add(node);
+        self.labels[id.index()] = Some(Box::new(label));
+        id
     }
 
     /// Fill in a node that was added early, so that its own parts could refer to it.
@@ -106,7 +111,9 @@ impl Plan {
     }
 
     pub fn label(&self, id: Id) -> &Label {
-        &self.labels[id.index()]
+        static BLANK: Label =
+            Label { name: None, description: None, annotations: Vec::new(), document: None };
+        self.labels[id.index()].as_deref().unwrap_or(&BLANK)
     }
 
     pub fn keep(&mut self, object: &Bound<'_, PyAny>) -> Handle {

@@ -6,6 +6,8 @@ use crate::json::{Reader, Step, same_bytes};
 
 /// Up to this many names are searched one by one.
 const FEW: usize = 12;
+/// Each name is stored as a key is written: a quote, the name and this.
+const AFTER: &str = "\":";
 
 #[derive(Clone, Copy)]
 struct Span {
@@ -25,10 +27,10 @@ pub struct Names {
 impl Names {
     pub fn push(&mut self, name: &str) {
         if self.joined.is_empty() {
-            self.joined.reserve(56);
+            self.joined.reserve(88);
         }
         let start = self.joined.len() as u32;
-        self.joined.push_str(name);
+        self.joined.extend(["\"", name, AFTER]);
         self.spans.push(Span { start, end: self.joined.len() as u32 });
         self.needs_escapes |= name.bytes().any(|byte| matches!(byte, ..0x20 | b'"' | b'\\'));
         if let Some(index) = &mut self.index {
@@ -40,7 +42,7 @@ impl Names {
 
     pub fn get(&self, index: usize) -> &str {
         let Span { start, end } = self.spans[index];
-        &self.joined[start as usize..end as usize]
+        &self.joined[start as usize + 1..end as usize - AFTER.len()]
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &str> {
@@ -57,23 +59,22 @@ impl Names {
         match &self.index {
             Some(index) => index.get(name).copied(),
             None => self.spans.iter().position(|&span| {
-                (span.end - span.start) as usize == name.len()
-                    && same_bytes(self.bytes(span), name.as_bytes())
+                let written = self.bytes(span);
+                written.len() == 1 + name.len() + AFTER.len()
+                    && same_bytes(&written[1..=name.len()], name.as_bytes())
             }),
         }
     }
 
-    /// Take the string at the cursor if it is the name at `index`, written plainly.
+    /// If the name at `index` is at the cursor, written plainly, take it and its colon.
     #[inline(always)]
-    pub fn take_expected(&self, json: &mut Reader<'_>, index: usize) -> bool {
+    pub fn take_key(&self, json: &mut Reader<'_>, index: usize) -> bool {
         let Some(&span) = self.spans.get(index) else { return false };
-        let (name, start) = (self.bytes(span), json.pos + 1);
-        let end = start + name.len();
-        let found = json.byte_at(end) == b'"'
-            && same_bytes(name, &json.bytes()[start..end])
-            && !self.needs_escapes;
+        let written = self.bytes(span);
+        let ahead = json.bytes().get(json.pos..json.pos + written.len());
+        let found = ahead.is_some_and(|ahead| same_bytes(written, ahead)) && !self.needs_escapes;
         if found {
-            json.pos = end + 1;
+            json.pos += written.len();
         }
         found
     }

@@ -73,6 +73,8 @@ pub enum Collection {
 pub struct Array {
     pub prefix: Vec<Id>,
     pub rest: Id,
+    /// `rest` under any aliases, once the plan is linked.
+    pub rest_target: Id,
     pub length: Length,
     pub unique: bool,
     pub collection: Collection,
@@ -81,18 +83,27 @@ pub struct Array {
 impl Array {
     pub const fn of(rest: Id) -> Self {
         let collection = Collection::List;
-        Self { prefix: Vec::new(), rest, length: Length::ANY, unique: false, collection }
+        Self {
+            prefix: Vec::new(),
+            rest,
+            rest_target: rest,
+            length: Length::ANY,
+            unique: false,
+            collection,
+        }
     }
 
     #[inline(always)]
     pub fn item(&self, index: usize) -> Id {
-        self.prefix.get(index).copied().unwrap_or(self.rest)
+        self.prefix.get(index).copied().unwrap_or(self.rest_target)
     }
 }
 
 #[derive(Clone, Copy)]
 pub struct Field {
     pub node: Id,
+    /// The node under any aliases, once the plan is linked.
+    pub target: Id,
     pub required: bool,
 }
 
@@ -140,9 +151,9 @@ impl Object {
         }
     }
 
-    pub fn add_field(&mut self, key: &str, field: Field) {
+    pub fn add_field(&mut self, key: &str, node: Id, required: bool) {
         self.keys.push(key);
-        self.fields.push(field);
+        self.fields.push(Field { node, target: node, required });
     }
 }
 

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::object::has_required;
 use super::sink::{Build, Items, Sink};
 use super::wrappers::faults_of;
-use super::{ANY_ARRAY, Failure, Fault, Segment, read};
+use super::{ANY_ARRAY, Failure, Fault, Segment, read_at_once, read_with_care};
 use crate::cpython::{Handle, Input, Obj, text_of};
 use crate::json::{Kind, Step, Text};
 use crate::limits::{MAX_DEPTH, MAX_FAULTS, MAX_INDIRECTION};
@@ -28,7 +28,7 @@ struct Adoption<'a, 'py> {
 }
 
 pub fn adopt<'py>(plan: &Plan, value: &Obj<'py>, mend: bool) -> Outcome<'py> {
-    Adoption { py: value.py(), plan, mend, depth: 0, indirection: 0 }.value(plan.root, value)
+    Adoption { py: value.py(), plan, mend, depth: 0, indirection: 0 }.value(plan.entry, value)
 }
 
 fn is_instance(value: &Obj<'_>, class: Option<Handle>) -> bool {
@@ -109,7 +109,11 @@ impl<'py> Adoption<'_, 'py> {
         })?;
         // `null` stands for no arguments only at the root.
         let mend = self.mend && (self.depth == 0 || !value.is_none());
-        read(self.py, self.plan, id, Input::Checked(Text::new(&text)), mend, None)
+        let input = Input::Checked(Text::new(&text));
+        match read_at_once(self.py, self.plan, id, input) {
+            Some(value) => Ok(value),
+            None => Ok(read_with_care(self.py, self.plan, id, input, mend)?.0),
+        }
     }
 
     fn made<T>(&self, step: Step<T>) -> Result<T, Failure> {
@@ -273,7 +277,7 @@ impl<'py> Adoption<'_, 'py> {
         for (index, slot) in values.iter_mut().enumerate() {
             let Some(given) = slot.take() else { continue };
             let segment = || Segment::key(object.keys.get(index));
-            *slot = self.part(object.fields[index].node, &given, &mut faults, segment)?;
+            *slot = self.part(object.fields[index].target, &given, &mut faults, segment)?;
             sent += 1;
         }
         for (key, value) in &mut extras {

@@ -22,7 +22,7 @@ use pyo3::prelude::*;
 
 pub use adopt::adopt;
 pub use notes::{Fault, Segment, write_path};
-pub use passes::{Failure, is_valid, parse, read};
+pub use passes::{Failure, is_valid, parse, read_at_once, read_with_care};
 
 use crate::json::{Reader, Step, Syntax, Text};
 use crate::limits::{MAX_FAULTS, MAX_INDIRECTION};
@@ -70,7 +70,8 @@ impl<'a, 'py> Walk<'a, 'py> {
     /// Read a whole text.
     #[inline(always)]
     fn document<S: Sink<'py>>(&mut self, sink: S, id: Id) -> Step<S::Value> {
-        let value = self.any_node(sink, id);
+        let byte = self.json.peek();
+        let value = self.node_at(sink, id, byte);
         if value.is_ok() || (self.explain && !self.halted()) {
             self.json.finish()?;
         }
@@ -85,20 +86,40 @@ impl<'a, 'py> Walk<'a, 'py> {
             (Id::INTEGER, b'0'..=b'9' | b'-') => self.number(sink, id, Numeric::Integer, None),
             (Id::FLOAT, b'0'..=b'9' | b'-') => self.number(sink, id, Numeric::Float, None),
             (Id::BOOL, b't' | b'f') => Ok(sink.bool(self.json.bool()?)),
-            _ => self.any_node(sink, id),
+            (Id::ANY, byte) => self.any_value(sink, byte),
+            (_, byte) => self.node_at(sink, id, byte),
         }
     }
 
     /// `value`, without its inlined short cuts.
     #[inline(never)]
     fn any_node<S: Sink<'py>>(&mut self, sink: S, id: Id) -> Step<S::Value> {
-        match (&self.plan[id], self.json.peek()) {
-            (Node::Object(object), b'{') => self.object(sink, object),
-            (Node::Array(array), b'[') => self.array(sink, array),
-            (Node::Choice(choice), byte) => self.choice(sink, id, choice, byte),
-            (Node::Union(union), byte) => self.union(sink, id, union, byte),
-            (Node::Null | Node::Any, b'n') => self.json.null().map(|()| sink.null()),
-            (node, byte) => self.rarer_node(sink, id, node, byte),
+        let byte = self.json.peek();
+        self.node_at(sink, id, byte)
+    }
+
+    /// `byte` is the one at the cursor.
+    #[inline(always)]
+    fn node_at<S: Sink<'py>>(&mut self, sink: S, id: Id, byte: u8) -> Step<S::Value> {
+        match &self.plan[id] {
+            Node::Object(object) if byte == b'{' && !object.is_mapping => self.object(sink, object),
+            Node::Array(array) if byte == b'[' => self.array(sink, array),
+            Node::Choice(choice) => self.choice(sink, id, choice, byte),
+            Node::Union(union) => self.union(sink, id, union, byte),
+            node => self.rarer_node(sink, id, node, byte),
+        }
+    }
+
+    #[inline(never)]
+    fn any_value<S: Sink<'py>>(&mut self, sink: S, byte: u8) -> Step<S::Value> {
+        match byte {
+            b'"' => sink.string(&mut self.json),
+            b'0'..=b'9' | b'-' => self.number(sink, Id::ANY, Numeric::AsSent, None),
+            b'{' => self.any_object(sink),
+            b'[' => self.array(sink, &ANY_ARRAY),
+            b't' | b'f' => Ok(sink.bool(self.json.bool()?)),
+            b'n' => self.json.null().map(|()| sink.null()),
+            _ => Err(self.json.fail(Syntax::Expected("a value"))),
         }
     }
 
@@ -111,15 +132,15 @@ impl<'a, 'py> Walk<'a, 'py> {
         byte: u8,
     ) -> Step<S::Value> {
         match (node, byte) {
-            (Node::String(None) | Node::Any, b'"') => sink.string(&mut self.json),
+            (Node::String(None), b'"') => sink.string(&mut self.json),
             (Node::String(Some(rules)), b'"') => self.string(sink, rules),
             (Node::Number(numeric, rules), b'0'..=b'9' | b'-') => {
                 self.number(sink, id, *numeric, rules.as_deref())
             }
-            (Node::Bool | Node::Any, b't' | b'f') => Ok(sink.bool(self.json.bool()?)),
-            (Node::Any, b'0'..=b'9' | b'-') => self.number(sink, id, Numeric::AsSent, None),
-            (Node::Any, b'[') => self.array(sink, &ANY_ARRAY),
-            (Node::Any, b'{') => self.any_object(sink),
+            (Node::Bool, b't' | b'f') => Ok(sink.bool(self.json.bool()?)),
+            (Node::Null, b'n') => self.json.null().map(|()| sink.null()),
+            (Node::Object(object), b'{') => self.mapping(sink, object),
+            (Node::Any, _) => self.any_value(sink, byte),
             (Node::Alias(inner), _) => self.indirectly(|walk| walk.any_node(sink, *inner)),
             (Node::Hook(hook), _) => self.indirectly(|walk| walk.hook(sink, id, hook, byte)),
             (Node::Guard(inner, validator), _) => self.guard(sink, *inner, validator),

@@ -1,7 +1,7 @@
 //! Objects.
 
 use std::borrow::Cow;
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 
 use smallvec::SmallVec;
 
@@ -28,33 +28,50 @@ struct Rest<E> {
 impl<'a, 'py> Walk<'a, 'py> {
     #[inline(never)]
     pub(super) fn object<S: Sink<'py>>(&mut self, sink: S, object: &'a Object) -> Step<S::Value> {
-        let mut few = [const { None }; FEW_FIELDS];
-        let mut many;
-        let values = match few.get_mut(..object.fields.len()) {
-            Some(values) => values,
-            None => {
-                many = Vec::new();
-                many.resize_with(object.fields.len(), || None);
-                &mut many[..]
-            }
+        // Making the record takes every value, so only a failure leaves any to drop.
+        let mut few = ManuallyDrop::new([const { None }; FEW_FIELDS]);
+        let Some(values) = few.get_mut(..object.fields.len()) else {
+            return self.wide_object(sink, object);
         };
-        let start = self.json.pos;
-        let mut rest: Option<Rest<S::Extras<'a>>> = None;
+        let record = self.members(sink, object, values);
+        if record.is_err() {
+            values.fill_with(|| None);
+        }
+        record
+    }
+
+    #[inline(never)]
+    fn wide_object<S: Sink<'py>>(&mut self, sink: S, object: &'a Object) -> Step<S::Value> {
+        let mut values: SmallVec<[_; 32]> = object.fields.iter().map(|_| None).collect();
+        self.members(sink, object, &mut values)
+    }
+
+    /// `values` has an empty place for each field.
+    #[inline(always)]
+    fn members<S: Sink<'py>>(
+        &mut self,
+        sink: S,
+        object: &'a Object,
+        values: &mut [Option<S::Value>],
+    ) -> Step<S::Value> {
+        let (start, fields) = (self.json.pos, &object.fields[..values.len()]);
+        let mut rest: Option<Box<Rest<S::Extras<'a>>>> = None;
         let (mut next, mut sent) = (0, 0);
         let mut more = self.json.open(b'}')?;
         while more {
-            self.json.at_key()?;
+            self.json.peek();
             let key_start = self.json.pos;
             // Keys mostly come in the order that the schema gave them.
-            let found = match object.keys.take_expected(&mut self.json, next) {
+            let found = match object.keys.take_key(&mut self.json, next) {
                 true => Some(next),
-                false => object.keys.take(&mut self.json)?,
+                false => self.find_field(object)?,
             };
             if let Some(index) = found {
-                self.json.colon()?;
                 let value_start = self.json.pos;
-                match (self.value(sink, object.fields[index].node), &mut values[index]) {
-                    (Ok(value), slot @ None) => {
+                match (self.value(sink, fields[index].target), &mut values[index]) {
+                    (Ok(value), slot @ None)
+                        if rest.as_ref().is_none_or(|rest| !rest.noted.contains(&index)) =>
+                    {
                         *slot = Some(value);
                         sent += 1;
                     }
@@ -66,7 +83,7 @@ impl<'a, 'py> Walk<'a, 'py> {
                 next = index + 1;
             } else {
                 self.json.pos = key_start;
-                self.extra(sink, object.extra_key, object.extra, rest.get_or_insert_default())?;
+                self.other_member(sink, object, rest.get_or_insert_default())?;
             }
             more = self.json.more(b'}')?;
         }
@@ -76,7 +93,38 @@ impl<'a, 'py> Walk<'a, 'py> {
         {
             return sink.record(&object.recipe, values, sent);
         }
-        self.finish_object(sink, object, start, values, rest.unwrap_or_default())
+        self.finish_object(sink, object, start, values, rest.map(|rest| *rest).unwrap_or_default())
+    }
+
+    /// Take the key at the cursor, and its colon if it is a field's.
+    #[inline(never)]
+    fn find_field(&mut self, object: &Object) -> Step<Option<usize>> {
+        self.json.at_key()?;
+        let found = object.keys.take(&mut self.json)?;
+        found.map(|index| self.json.colon().map(|()| index)).transpose()
+    }
+
+    #[inline(never)]
+    fn other_member<S: Sink<'py>>(
+        &mut self,
+        sink: S,
+        object: &Object,
+        rest: &mut Rest<S::Extras<'a>>,
+    ) -> Step<()> {
+        self.extra(sink, object.extra_key, object.extra, rest)
+    }
+
+    /// An object with no fields, which has no need to look its keys up.
+    #[inline(never)]
+    pub(super) fn mapping<S: Sink<'py>>(&mut self, sink: S, object: &Object) -> Step<S::Value> {
+        let (start, mut rest) = (self.json.pos, Rest::default());
+        let mut more = self.json.open(b'}')?;
+        while more {
+            self.json.at_key()?;
+            self.other_member(sink, object, &mut rest)?;
+            more = self.json.more(b'}')?;
+        }
+        self.finish_object(sink, object, start, &mut [], rest)
     }
 
     #[inline(never)]
@@ -120,7 +168,7 @@ impl<'a, 'py> Walk<'a, 'py> {
     }
 
     /// Read a member whose key is not a field's.
-    #[inline(never)]
+    #[inline(always)]
     fn extra<S: Sink<'py>>(
         &mut self,
         sink: S,
@@ -130,13 +178,14 @@ impl<'a, 'py> Walk<'a, 'py> {
     ) -> Step<()> {
         let start = self.json.pos;
         let key = self.json.key()?;
+        let known_ascii = self.json.text.known_ascii && matches!(key, Cow::Borrowed(_));
         rest.extra_count += 1;
         let converted = match key_node {
             Id::STRING => Ok(None),
             _ => self.convert_key(sink, key_node, start).map(Some),
         };
         if converted.is_err() && (!self.explain || self.halted()) {
-            return self.go_on_after(start, || Segment::key(&key));
+            return self.go_on_after_key(start);
         }
         self.json.colon()?;
         let value = if node != Id::NEVER {
@@ -146,12 +195,17 @@ impl<'a, 'py> Walk<'a, 'py> {
             self.skip_unknown(rest.unknown.len())
         };
         if let (Ok(converted), Ok(value)) = (converted, value) {
-            if sink.add_extra(&mut rest.extras, key, converted, value)? {
+            if sink.add_extra(&mut rest.extras, (key, known_ascii), converted, value)? {
                 return Ok(());
             }
             self.duplicate_key(start);
         }
         rest.unsound = true;
+        self.go_on_after_key(start)
+    }
+
+    #[cold]
+    fn go_on_after_key(&mut self, start: usize) -> Step<()> {
         let key = self.key_at(start);
         self.go_on_after(start, || Segment::key(&key))
     }

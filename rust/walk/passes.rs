@@ -35,38 +35,33 @@ fn readable(input: Input<'_>) -> Option<Text<'_>> {
 #[inline(always)]
 pub fn is_valid(plan: &Plan, input: Input<'_>) -> bool {
     readable(input)
-        .is_some_and(|text| Walk::new(plan, text, None).document(Check, plan.root).is_ok())
+        .is_some_and(|text| Walk::new(plan, text, None).document(Check, plan.entry).is_ok())
 }
 
-/// The value of `input` under the node `id`. Each local repair is described in `repairs`.
+/// The value of `input` under the node `id`, if one quick pass gives it. Otherwise `read_with_care`
+/// must follow, since an exception may be waiting.
 #[inline(always)]
-pub fn read<'py>(
+pub fn read_at_once<'py>(
+    py: Python<'py>,
+    plan: &Plan,
+    id: Id,
+    input: Input<'_>,
+) -> Option<Obj<'py>> {
+    let text = readable(input).filter(|_| !plan.runs_user_code)?;
+    let _pause = (input.len() > 2048 && !plan.runs_python).then(|| CollectorPause::new(py));
+    Walk::new(plan, text, Some(py)).document(Build(py), id).ok()
+}
+
+/// The value of `input` under the node `id`, and a description of each local repair.
+#[inline(never)]
+pub fn read_with_care<'py>(
     py: Python<'py>,
     plan: &Plan,
     id: Id,
     input: Input<'_>,
     mend: bool,
-    repairs: Option<&mut Vec<String>>,
-) -> Result<Obj<'py>, Failure> {
+) -> Result<(Obj<'py>, Vec<String>), Failure> {
     let Some(text) = readable(input) else { return Err(unreadable(input)) };
-    if !plan.runs_user_code {
-        let _pause = (input.len() > 2048 && !plan.runs_python).then(|| CollectorPause::new(py));
-        if let Ok(value) = Walk::new(plan, text, Some(py)).document(Build(py), id) {
-            return Ok(value);
-        }
-    }
-    read_with_care(py, plan, id, text, mend, repairs)
-}
-
-#[inline(never)]
-fn read_with_care<'py>(
-    py: Python<'py>,
-    plan: &Plan,
-    id: Id,
-    text: Text<'_>,
-    mend: bool,
-    repairs: Option<&mut Vec<String>>,
-) -> Result<Obj<'py>, Failure> {
     let nothing_raised = || PyErr::take(py).map_or(Ok(()), Err);
     nothing_raised()?;
     let survey = Walk { mend, ..Walk::new(plan, text, Some(py)) }.survey(id);
@@ -74,13 +69,10 @@ fn read_with_care<'py>(
     if !survey.faults.is_empty() {
         return Err(Failure::Faults(survey.faults));
     }
-    if let Some(repairs) = repairs {
-        *repairs = survey.repairs;
-    }
     let text = survey.mended.as_deref().map_or(text, Text::new);
     let mut walk = Walk { explain: true, ..Walk::new(plan, text, Some(py)) };
     if let Ok(value) = walk.document(Build(py), id) {
-        return Ok(value);
+        return Ok((value, survey.repairs));
     }
     nothing_raised()?;
     walk.note_syntax_error();

@@ -14,6 +14,9 @@ use crate::plan::Collection;
 
 pub type Items<V> = SmallVec<[V; 16]>;
 
+/// A key, and whether it is known to be ASCII.
+type Key<'t> = (Cow<'t, str>, bool);
+
 pub trait Sink<'py>: Copy {
     type Value;
     /// The members of an object whose keys the plan does not list.
@@ -44,7 +47,7 @@ pub trait Sink<'py>: Copy {
     fn add_extra<'t>(
         self,
         extras: &mut Self::Extras<'t>,
-        key: Cow<'t, str>,
+        key: Key<'t>,
         converted: Option<Self::Value>,
         value: Self::Value,
     ) -> Step<bool>;
@@ -114,15 +117,18 @@ impl<'py> Sink<'py> for Build<'py> {
     fn collection(self, kind: Collection, items: &mut Items<Obj<'py>>) -> Step<Option<Obj<'py>>> {
         let (py, count) = (self.0, items.len());
         let collection = match kind {
-            Collection::List => return cpython::new_list(py, items.drain(..)).map(Some),
+            Collection::List => return cpython::new_list(py, items).map(Some),
             Collection::Tuple => PyTuple::new(py, items.drain(..)).map(Bound::into_any),
             Collection::Set => PySet::new(py, items.drain(..)).map(Bound::into_any),
             Collection::FrozenSet => PyFrozenSet::new(py, items.drain(..)).map(Bound::into_any),
         };
-        if collection.as_ref().is_err_and(|error| error.is_instance_of::<PyTypeError>(py)) {
-            return Ok(None);
-        }
-        let collection = raised(py, collection)?;
+        let collection = match collection {
+            Err(error) if error.is_instance_of::<PyTypeError>(py) => {
+                cpython::discard(error);
+                return Ok(None);
+            }
+            other => raised(py, other)?,
+        };
         Ok((raised(py, collection.len())? == count).then_some(collection))
     }
 
@@ -130,11 +136,12 @@ impl<'py> Sink<'py> for Build<'py> {
     fn add_extra<'t>(
         self,
         extras: &mut Self::Extras<'t>,
-        key: Cow<'t, str>,
+        (key, known_ascii): Key<'t>,
         converted: Option<Obj<'py>>,
         value: Obj<'py>,
     ) -> Step<bool> {
-        let key = converted.map_or_else(|| cpython::new_key(self.0, Text::new(&key)), Ok)?;
+        let key = converted
+            .map_or_else(|| cpython::new_key(self.0, Text { utf8: &key, known_ascii }), Ok)?;
         let dict = extras.get_or_insert_with(|| PyDict::new(self.0));
         let before = dict.len();
         raised(self.0, dict.set_item(key, value))?;
@@ -217,7 +224,7 @@ impl<'py> Sink<'py> for Check {
     fn add_extra<'t>(
         self,
         seen: &mut SeenKeys<'t>,
-        key: Cow<'t, str>,
+        (key, _): Key<'t>,
         _: Option<()>,
         (): (),
     ) -> Step<bool> {

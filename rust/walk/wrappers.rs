@@ -11,7 +11,7 @@ use super::notes::{Fault, shorten};
 use super::sink::{Build, Check, Sink};
 use super::{Segment, Walk};
 use crate::bridge;
-use crate::cpython::{Handle, Obj, raised};
+use crate::cpython::{Handle, Obj, discard, raised};
 use crate::json::{Kind, Step, Stop};
 use crate::plan::{Broken, Hook, Id};
 
@@ -51,6 +51,7 @@ impl<'py> Walk<'_, 'py> {
         };
         Err(match &hook.expects {
             Some(expected) if error.is_instance_of::<PyValueError>(py) => {
+                discard(error);
                 self.breaks(start, Broken("bad_format", expected.clone()))
             }
             _ => {

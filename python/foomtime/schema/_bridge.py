@@ -1,7 +1,7 @@
 """Everything that the Rust extension looks up in Python."""
 
 from types import GenericAlias, UnionType
-from typing import Any, Literal, Optional
+from typing import Any, Literal, Optional, cast
 
 from foomtime._native import Schema
 from foomtime.errors import FoomtimeConfigError, SchemaError
@@ -29,6 +29,7 @@ __all__ = [
     "layout_of",
     "locate",
     "lower",
+    "recompile",
     "reduce",
     "represent",
     "reserve_name",
@@ -44,6 +45,11 @@ def reduce(schema: Schema[Any], origin: tuple[Any, ...]) -> tuple[Any, ...]:
     if origin[0] in ("document", "made"):
         origin += (schema.json_schema,)
     return remake, (schema.strict, *origin)
+
+
+def recompile(schema: Schema[Any], strict: bool) -> Schema[Any]:
+    _, (_, *origin) = cast(Any, schema.__reduce__())
+    return remake(strict, *origin)
 
 
 def remake(strict: bool, kind: str, source: Any, detail: Any = None) -> Schema[Any]:

@@ -11,6 +11,7 @@ from foomtime.errors import FoomtimeConfigError
 from foomtime.schema import _shapes as shapes
 from foomtime.schema._fields import (
     AnnotatedAlias,
+    changed,
     default_of,
     is_field_info,
     is_qualifier,
@@ -30,8 +31,12 @@ def class_shape(cls: Any, key: Any, scope: Scope, alias: Any = None) -> Any:
     members = cls.__dict__
     reader: Callable[[Any, Scope, _Described], Shape]
     if "__pydantic_config__" in members or "__pydantic_validator__" in members:
-        return _by_pydantic(cls, key, scope, alias)
-    if hasattr(cls, "__dataclass_fields__"):
+        from foomtime.schema._pydantic import is_plain_model, plain_model_shape
+
+        if not is_plain_model(cls):
+            return _by_pydantic(cls, key, scope, alias)
+        reader = plain_model_shape
+    elif hasattr(cls, "__dataclass_fields__"):
         reader = _dataclass
     elif "__required_keys__" in members:
         reader = _typed_dict
@@ -90,17 +95,11 @@ def _field(
     """The field `name`, whichever of the class and its bases declares it."""
     tp, home = _declaration(cls, name, scope) or (Any, scope)
     field = make_field(name, tp, home, described.get(name), default, factory)
-    return field if home is scope else _changed(field, tp=shapes.scoped(field[2], home))
-
-
-def _changed(field: Field, **parts: Any) -> Field:
-    names = ("name", "key", "tp", "required", "default", "factory", "description")
-    changed: Any = tuple(parts.get(name, old) for name, old in zip(names, field, strict=True))
-    return changed  # type: ignore[no-any-return]
+    return field if home is scope else changed(field, tp=shapes.scoped(field[2], home))
 
 
 def _called(cls: Any, fields: list[Field], filled: list[Field]) -> Shape:
-    """A record that goes to the class's own constructor, which does not know `filled`'s defaults."""
+    """A record for the class's own constructor, which does not know the defaults of `filled`."""
 
     def construct(arguments: dict[str, Any]) -> Any:
         for field in filled:
@@ -113,59 +112,75 @@ def _called(cls: Any, fields: list[Field], filled: list[Field]) -> Shape:
 
 def _dataclass(cls: Any, scope: Scope, described: _Described) -> Shape:
     dataclasses: Any = sys.modules["dataclasses"]
-    missing, own = dataclasses.MISSING, annotations_of(cls)
-    fields, filled, plain = [], [], _only_stores_fields(cls)
-    for name, declared in cls.__dataclass_fields__.items():
-        tp, kind = declared.type, declared._field_type
-        if kind is dataclasses._FIELD_CLASSVAR:
-            continue
-        if not declared.init:
-            plain = False
-            continue
-        default = NOTHING if declared.default is missing else declared.default
-        factory = None if declared.default_factory is missing else declared.default_factory
-        if kind is dataclasses._FIELD_INITVAR:
-            tp, plain = getattr(resolve_field(name, tp, scope), "type", Any), False
-        if name in own or kind is dataclasses._FIELD_INITVAR:
+    missing, ordinary, declarations = (
+        dataclasses.MISSING,
+        dataclasses._FIELD,
+        cls.__dataclass_fields__,
+    )
+    own = (
+        declarations if cls.__base__ is object and len(cls.__bases__) == 1 else annotations_of(cls)
+    )
+    fields, filled, storage = [], [], _dataclass_storage(cls)
+    for name, declared in declarations.items():
+        tp, default, factory = declared.type, declared.default, declared.default_factory
+        is_own = name in own
+        if declared._field_type is not ordinary or not declared.init:
+            if declared._field_type is dataclasses._FIELD_CLASSVAR:
+                continue
+            storage = None
+            if not declared.init:
+                continue
+            tp, is_own = getattr(resolve_field(name, tp, scope), "type", Any), True  # an InitVar
+        if default is missing:
+            default = NOTHING
+        if factory is missing:
+            factory = None
+        if is_own:
             field = make_field(name, tp, scope, described.get(name), default, factory)
         else:
             field = _field(cls, name, scope, described, default, factory)
-        if field[4] is not default or field[5] is not factory:
+        if not field[3] and (field[4] is not default or field[5] is not factory):
             filled.append(field)
         fields.append(field)
-    slotted = False
-    for base in cls.__mro__[:-1]:
-        members = base.__dict__
-        slotted = slotted or "__slots__" in members
-        for name in members.keys() & cls.__dataclass_fields__.keys():
-            if (
-                hasattr(members[name], "__set__")
-                and type(members[name]) is not MemberDescriptorType
-            ):
-                plain = False
-    if plain:
-        return shapes.record(fields, NOTHING, cls, "slots" if slotted else "attributes", cls)
-    return _called(cls, fields, [field for field in filled if not field[3]])
-
-
-def _only_stores_fields(cls: Any) -> bool:
-    """Whether calling a dataclass does no more than set an attribute for each argument."""
-    options = cls.__dict__.get("__dataclass_params__")
-    code = getattr(cls.__dict__.get("__init__"), "__code__", None)
     return (
-        options is not None
-        and code is not None
-        # The generated method is compiled inside a factory, and one that the user wrote is not.
-        and code.co_qualname.startswith("__create_fn__")
-        and cls.__new__ is object.__new__
-        and type(cls).__call__ is type.__call__
-        and (options.frozen or cls.__setattr__ is object.__setattr__)
-        and not hasattr(cls, "__post_init__")
+        shapes.record(fields, NOTHING, cls, storage, cls)
+        if storage
+        else _called(cls, fields, filled)
     )
 
 
+def _dataclass_storage(cls: Any) -> shapes.Storage | None:
+    """Where the fields go, or None if calling the class may do more than store them."""
+    members = cls.__dict__
+    options, code = (
+        members.get("__dataclass_params__"),
+        getattr(members.get("__init__"), "__code__", None),
+    )
+    if (
+        options is None
+        or code is None
+        # The generated method is compiled inside a factory, and one that the user wrote is not.
+        or not code.co_qualname.startswith("__create_fn__")
+        or "__post_init__" in code.co_names
+        or cls.__new__ is not object.__new__
+        or (type(cls) is not type and type(cls).__call__ is not type.__call__)
+        or not (options.frozen or cls.__setattr__ is object.__setattr__)
+    ):
+        return None
+    storage: shapes.Storage = "attributes"
+    for base in cls.__mro__[:-1]:
+        inherited = base.__dict__
+        for name in members["__dataclass_fields__"]:
+            if name in inherited and hasattr(inherited[name], "__set__"):
+                if type(inherited[name]) is not MemberDescriptorType:
+                    return None
+                storage = "slots"
+    return storage
+
+
 def _typed_dict(cls: Any, scope: Scope, described: _Described) -> Shape:
-    fields, required_keys = [], cls.__required_keys__
+    fields: list[Field] = []
+    required_keys = cls.__required_keys__
     inherits = (
         len(cls.__dict__.get("__orig_bases__", ())) > 0
         and cls.__orig_bases__[0].__name__ != "TypedDict"
@@ -194,7 +209,7 @@ def _unqualified(tp: Any, required: bool) -> tuple[Any, bool]:
         inner, required = _unqualified(origin, required)
         return (tp if inner is origin else Annotated[inner, *tp.__metadata__]), required
     if origin is not None and is_qualifier(origin):
-        required = {"Required": True, "NotRequired": False}.get(origin._name, required)  # type: ignore[union-attr]
+        required = {"Required": True, "NotRequired": False}.get(origin._name, required)
         return _unqualified(tp.__args__[0], required)
     return tp, required
 
@@ -222,7 +237,7 @@ def _struct(cls: Any, scope: Scope, described: _Described) -> Shape:
         if type(default).__name__ == "Factory":
             default, factory = NOTHING, default.factory
         default = NOTHING if default is msgspec.NODEFAULT else default
-        fields.append(_changed(_field(cls, name, scope, described, default, factory), key=key))
+        fields.append(changed(_field(cls, name, scope, described, default, factory), key=key))
     if config.array_like:
         return _positional(cls, fields)
     if hasattr(cls, "__post_init__"):
@@ -241,7 +256,7 @@ def _attrs(cls: Any, scope: Scope, described: _Described) -> Shape:
             key = each.alias if field[1] == each.name else field[1]
             tp = each.type if field[2] is Any and each.type is not None else field[2]
             required = each.default is attr.NOTHING or is_field_info(each.default)
-            fields.append(_changed(field, name=each.alias, key=key, tp=tp, required=required))
+            fields.append(changed(field, name=each.alias, key=key, tp=tp, required=required))
     return _called(cls, fields, [])
 
 

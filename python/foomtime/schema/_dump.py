@@ -40,8 +40,8 @@ def _find_layout(cls: Any) -> _Layout:
             (each.name, _key(cls, each.name, each.type, each.default)) for each in declared
         )
     if hasattr(cls, "__attrs_attrs__"):
-        declared = [each for each in cls.__attrs_attrs__ if each.init]
-        return tuple((each.name, _key(cls, each.alias, each.type, None)) for each in declared)
+        taken = [each for each in cls.__attrs_attrs__ if each.init]
+        return tuple((each.name, _key(cls, each.alias, each.type, None)) for each in taken)
     return None
 
 
@@ -66,9 +66,10 @@ def _plainer(value: Any) -> Any:
         return os.fsdecode(value)
     if type(value).__module__ == "ipaddress":
         return str(value)
-    for base, exact in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
-        if isinstance(value, base):
-            return exact(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
     return value
 
 

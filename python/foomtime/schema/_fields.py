@@ -1,7 +1,7 @@
 """One field of a class, or one parameter of a function."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, ForwardRef
+from typing import Annotated, Any, ForwardRef, cast
 
 from foomtime.errors import FoomtimeConfigError
 from foomtime.schema._issues import locate
@@ -9,7 +9,8 @@ from foomtime.schema._scope import Scope, resolve
 from foomtime.schema._shapes import NOTHING, Field
 
 AnnotatedAlias: Any = type(Annotated[int, ""])
-POSTPONED = (str, ForwardRef)
+POSTPONED = frozenset([str, ForwardRef])
+_PLAIN = frozenset([object, type(None), str, int, float, bool])
 
 
 def is_qualifier(origin: Any) -> bool:
@@ -18,7 +19,7 @@ def is_qualifier(origin: Any) -> bool:
 
 def is_field_info(value: Any) -> bool:
     """Whether it is the result of pydantic's `Field(...)`."""
-    return hasattr(type(value), "from_annotated_attribute")
+    return hasattr(value, "_attributes_set") and hasattr(value, "default_factory")
 
 
 def resolve_field(name: str, tp: Any, scope: Scope) -> Any:
@@ -40,7 +41,7 @@ def make_field(
     if type(tp) in POSTPONED:
         tp = resolve_field(name, tp, scope)
     key = name
-    if default is not NOTHING and is_field_info(default):
+    if type(default) not in _PLAIN and is_field_info(default):
         tp, default = Annotated[tp, default], NOTHING
     if type(tp) is AnnotatedAlias:
         for item in tp.__metadata__:
@@ -66,6 +67,11 @@ def _copier(default: Any) -> Callable[[], Any]:
 def _alias_of(info: Any) -> str | None:
     aliases = getattr(info.validation_alias, "choices", [info.validation_alias])
     return next((alias for alias in [*aliases, info.alias] if isinstance(alias, str)), None)
+
+
+def changed(field: Field, **parts: Any) -> Field:
+    names = ("name", "key", "tp", "required", "default", "factory", "description")
+    return cast(Field, tuple(parts.get(name, old) for name, old in zip(names, field, strict=True)))
 
 
 def default_of(field: Field) -> Any:

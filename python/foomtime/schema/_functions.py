@@ -2,27 +2,27 @@
 
 import functools
 from collections.abc import Callable
-from types import FunctionType, MethodType
-from typing import Any, get_args
+from types import FunctionType, MethodType, UnionType
+from typing import Any, Literal, get_args
 
 from foomtime._native import Schema, compile_shape, parse_docstring
 from foomtime.errors import FoomtimeConfigError
 from foomtime.schema import _shapes as shapes
 from foomtime.schema._cache import schema_for
-from foomtime.schema._fields import POSTPONED, default_of, make_field, resolve_field
+from foomtime.schema._fields import POSTPONED, changed, default_of, make_field, resolve_field
 from foomtime.schema._issues import locate
 from foomtime.schema._scope import Scope, annotations_of, resolve
 from foomtime.schema._shapes import NOTHING, Field, Shape
 
 _VAR_POSITIONAL, _VAR_KEYWORD = 0x04, 0x08
 _NO_DESCRIPTIONS: dict[str, str] = {}
+_Parameters = tuple[Any, int, int, dict[str, Any], dict[str, Any], dict[int, str] | None]
 
 
 class _Signature:
     """The parameters of a callable, read from under its wrappers."""
 
     __slots__ = (
-        "annotations",
         "by_position",
         "description",
         "extra",
@@ -39,12 +39,12 @@ class _Signature:
         names, positional, positional_only, defaults, annotations, variadic = _parameters(fn)
         self.description, described = parse_docstring(doc) if doc else ("", _NO_DESCRIPTIONS)
         self.scope = scope = Scope(fn)
-        self.annotations = annotations
         self.fields: list[Field] = []
         self.injected: tuple[str, ...] = ()
         self.filled: tuple[Field, ...] = ()
         """Parameters with a default that the function itself would not apply."""
-        skipped = min(skipped, positional)
+        if skipped > positional:
+            skipped = positional
         self.by_position = (
             {name: defaults.get(name) for name in names[skipped:positional_only]}
             if positional_only
@@ -57,18 +57,19 @@ class _Signature:
             tp = annotations.get(name, NOTHING)
             if type(tp) in POSTPONED:
                 tp = self._resolve(name, tp)
-            if tp is NOTHING:
-                raise self._refusal(name, "it has no annotation; add one, or use Any")
-            if tp is not str and tp is not int and _is_injected(tp):
-                self.injected += (name,)
-                continue
+            if tp is not str and tp is not int:
+                if tp is NOTHING:
+                    raise self._refusal(name, "it has no annotation; add one, or use Any")
+                if _is_injected(tp):
+                    self.injected += (name,)
+                    continue
             default = defaults.get(name, NOTHING)
             field = make_field(name, tp, scope, described.get(name), default)
-            if (field[4] is not default or field[5] is not None) and not field[3]:
+            if not field[3] and (field[4] is not default or field[5] is not None):
                 self.filled += (field,)
             self.fields.append(field)
         if variadic:
-            self._add_variadic(variadic, [*names[:skipped], *bound, *self.injected])
+            self._add_variadic(variadic, annotations, [*names[:skipped], *bound, *self.injected])
 
     def _refusal(self, name: str, why: str) -> BaseException:
         return locate(FoomtimeConfigError(why), self.scope.owner, name)
@@ -81,15 +82,17 @@ class _Signature:
                 return _Injected
             raise
 
-    def _add_variadic(self, variadic: dict[int, str], hidden: list[str]) -> None:
+    def _add_variadic(
+        self, variadic: dict[int, str], annotations: dict[str, Any], hidden: list[str]
+    ) -> None:
         if _VAR_POSITIONAL in variadic:
             raise self._refusal(
                 "*" + variadic[_VAR_POSITIONAL], "arguments are sent by name; take a list"
             )
         name = variadic[_VAR_KEYWORD]
-        if name not in self.annotations:
+        if name not in annotations:
             raise self._refusal("**" + name, "it has no annotation; add one, or use Any")
-        self.extra = resolve_field(name, self.annotations[name], self.scope)
+        self.extra = resolve_field(name, annotations[name], self.scope)
         if getattr(getattr(self.extra, "__origin__", None), "_name", None) == "Unpack":
             from foomtime.schema._lower import lower
 
@@ -97,7 +100,7 @@ class _Signature:
                 resolve(get_args(self.extra)[0], self.scope), self.scope
             )
             self.fields += [
-                (*each[:2], shapes.scoped(each[2], scope), *each[3:])
+                changed(each, tp=shapes.scoped(each[2], scope))
                 for each in fields
                 if each[0] not in hidden
             ]
@@ -115,17 +118,22 @@ class _Injected:
 
 
 def _is_injected(tp: Any) -> bool:
+    origin = getattr(tp, "__origin__", None) if type(tp) is not type else tp
+    if isinstance(origin, type) and origin is not UnionType:
+        # `hasattr` on a class is slow to say no.
+        for base in origin.__mro__:  # noqa: SIM110
+            if "__foomtime_injected__" in base.__dict__:
+                return True
+        return False
+    if origin is Literal:
+        return False
     if isinstance(tp, type):
         return hasattr(tp, "__foomtime_injected__")
-    origin = getattr(tp, "__origin__", None)
-    if isinstance(origin, type) and origin.__name__ != "Union":
-        return hasattr(origin, "__foomtime_injected__")
-    if getattr(origin, "_name", None) == "Literal":
-        return False
-    for each in getattr(tp, "__args__", ()):
-        if _names_tool_context(each) if type(each) in POSTPONED else _is_injected(each):
-            return True
-    return False
+    members = getattr(tp, "__args__", ())
+    return any(
+        _names_tool_context(each) if type(each) in POSTPONED else _is_injected(each)
+        for each in members
+    )
 
 
 def _names_tool_context(tp: Any) -> bool:
@@ -162,7 +170,7 @@ def _unwrapped(fn: Any, skipped: int) -> tuple[Any, str | None, int, Any]:
 
 def _parameters(
     fn: Any,
-) -> tuple[Any, int, int, dict[str, Any], dict[str, Any], dict[int, str] | None]:
+) -> _Parameters:
     """The names, how many are positional and positional-only, the defaults, the annotations, and
     the names of `*args` and `**kwargs`."""
     if type(fn) is not FunctionType or "__signature__" in fn.__dict__:
@@ -191,7 +199,7 @@ def _parameters(
     )
 
 
-def _inspected(fn: Any) -> Any:
+def _inspected(fn: Any) -> _Parameters:
     """`_parameters` for any callable. `inspect` takes longer than all the rest of a derivation."""
     import inspect
 
@@ -204,9 +212,7 @@ def _inspected(fn: Any) -> Any:
     kinds = inspect.Parameter
     flags = {kinds.VAR_POSITIONAL: _VAR_POSITIONAL, kinds.VAR_KEYWORD: _VAR_KEYWORD}
     every = signature.parameters.values()
-    annotations = {each.name: each.annotation for each in every} | {
-        "return": signature.return_annotation
-    }
+    annotations = {each.name: each.annotation for each in every}
     return (
         [each.name for each in every if each.kind not in flags],
         sum(each.kind <= kinds.POSITIONAL_OR_KEYWORD for each in every),
@@ -222,21 +228,30 @@ def arguments_shape(fn: Any) -> Shape:
 
 
 class FunctionSpec:
-    """What `describe_function` gives."""
-
-    __slots__ = ("_returns", "_signature", "description", "injected", "schema")
+    """What `describe_function` gives. Each part is worked out when it is first needed."""
 
     def __init__(self, fn: Callable[..., Any], method: bool, strict: bool) -> None:
-        self._signature = signature = _Signature(fn, int(method))
-        self._returns: Schema[Any] | None = None
-        self.schema: Schema[dict[str, Any]] = compile_shape(
-            signature.shape(), ("function", fn, method), strict
-        )
+        self._fn, self._method, self._strict = fn, method, strict
+
+    @functools.cached_property
+    def _signature(self) -> _Signature:
+        return _Signature(self._fn, int(self._method))
+
+    @functools.cached_property
+    def schema(self) -> Schema[dict[str, Any]]:
         """The schema of the arguments that the model sends."""
-        self.description: str = signature.description
+        origin = ("function", self._fn, self._method)
+        return compile_shape(self._signature.shape(), origin, self._strict)
+
+    @property
+    def description(self) -> str:
         """The docstring without its parameter and result sections."""
-        self.injected: tuple[str, ...] = signature.injected
+        return self._signature.description
+
+    @property
+    def injected(self) -> tuple[str, ...]:
         """The parameters annotated `ToolContext`, which the model does not see."""
+        return self._signature.injected
 
     def call(self, fn: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         """Call `fn` with validated arguments, to which any injected ones have been added."""
@@ -255,11 +270,17 @@ class FunctionSpec:
 
     def return_schema(self) -> Schema[Any] | None:
         """The schema of the result, or None if it has no annotation."""
-        signature = self._signature
-        if self._returns is None and "return" in signature.annotations:
-            tp = resolve(signature.annotations["return"], signature.scope)
-            self._returns = compile_shape(shapes.scoped(tp, signature.scope), ("type", tp), False)
         return self._returns
+
+    @functools.cached_property
+    def _returns(self) -> Schema[Any] | None:
+        fn = _unwrapped(self._fn, 0)[0]
+        declared = annotations_of(fn).get("return", NOTHING)
+        if declared is NOTHING:
+            return None
+        scope = Scope(fn)
+        tp = resolve(declared, scope)
+        return compile_shape(shapes.scoped(tp, scope), ("type", tp), False)
 
 
 def describe_function(

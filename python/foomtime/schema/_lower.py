@@ -41,7 +41,7 @@ def lower(tp: Any, scope: Scope | None) -> Any:
         target = resolve(tp, scope)
         if isinstance(target, type) or not _has_strings(target):
             return target
-        name = getattr(tp, "__forward_arg__", tp)
+        name = tp if isinstance(tp, str) else tp.__forward_arg__
         return shapes.named((name, key_of(target, scope, False)), name, None, target, scope)
     if isinstance(tp, TypeVar):
         return _type_variable(tp, scope)
@@ -70,7 +70,7 @@ def _special_form(tp: Any, origin: Any, arguments: tuple[Any, ...], scope: Scope
     if name == "Self" and scope is not None and isinstance(scope.owner, type):
         return scope.owner
     raise FoomtimeConfigError(
-        f"{name_of(tp)} has no JSON form; use a type that has, such as str, list[int] or a dataclass"
+        f"{name_of(tp)} has no JSON form; use a type such as str, list[int] or a dataclass"
     )
 
 
@@ -93,7 +93,7 @@ def _type_variable(tp: Any, scope: Scope | None) -> Any:
 def key_of(tp: Any, scope: Scope | None, follow_strings: bool = True) -> Any:
     """A key that is equal for two annotations only if they give the same plan.
 
-    Annotations themselves will not do: `int | str` equals `str | int`, and `Ge(1)` equals `Ge(1.0)`.
+    Annotations themselves will not do: `int | str` equals `str | int`, and `Ge(1)` is `Ge(1.0)`.
     """
     if isinstance(tp, type):
         return tp
@@ -136,7 +136,8 @@ class _Held:
 
 
 def _container(tp: Any, origin: Any, arguments: tuple[Any, ...], scope: Scope | None) -> Any:
-    first, second, *_ = *arguments, Any, Any
+    padded: list[Any] = [*arguments, Any, Any]
+    first, second, *_ = padded
     if origin is tuple:
         if second is ... or not hasattr(tp, "__args__"):
             return shapes.array(first, "tuple")

@@ -12,7 +12,6 @@ from foomtime.schema._fields import is_field_info
 from foomtime.schema._issues import name_of
 from foomtime.schema._scope import Scope, resolve
 
-
 # Each constraint's keyword, and its test and wording for types that are not plain JSON.
 _CONSTRAINTS: dict[str, tuple[str, Callable[[Any, Any], bool], str]] = {
     "ge": ("minimum", operator.ge, "at least {}"),

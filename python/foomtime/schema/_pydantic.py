@@ -1,7 +1,12 @@
-"""Pydantic's types. Our plan checks and mends the text, and pydantic-core builds the value."""
+"""Pydantic's types. Our plan checks and mends the text, and pydantic-core builds the value.
 
+A model that is only typed fields is built directly, since the result is sure to be the same.
+"""
+
+import enum
 import json
-from typing import Any, ClassVar
+from types import NoneType, UnionType
+from typing import Any, ClassVar, Literal, Union, get_args, get_origin
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
@@ -9,6 +14,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from foomtime.errors import FoomtimeConfigError
 from foomtime.schema import _shapes as shapes
 from foomtime.schema._documents import compacted
+from foomtime.schema._fields import make_field
 from foomtime.schema._issues import name_of
 from foomtime.schema._scope import Scope
 
@@ -42,9 +48,6 @@ class _Generator(GenerateJsonSchema):
 
     def typed_dict_schema(self, schema: Any) -> _Json:
         return _closed(super().typed_dict_schema(schema), schema.get("cls"))
-
-    def enum_schema(self, schema: Any) -> _Json:
-        return _closed(super().enum_schema(schema), schema["cls"])
 
     def tagged_union_schema(self, schema: Any) -> _Json:
         # A function may tell apart members that overlap, and providers take `anyOf` more readily.
@@ -81,10 +84,90 @@ def _adapter(tp: Any, scope: Scope | None) -> pydantic.TypeAdapter[Any]:
 def pydantic_shape(tp: Any, scope: Scope | None) -> shapes.Shape:
     try:
         adapter = _adapter(tp, scope)
-        document = compacted(adapter.json_schema(schema_generator=_Generator))
+        document = adapter.json_schema(schema_generator=_Generator)
     except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
         raise FoomtimeConfigError(f"{name_of(tp)} has no JSON form: {error.message}") from error
+    for name, definition in document.get("$defs", {}).items():
+        if definition.get("title") == name:
+            del definition["title"]
+    document = compacted(document)
     final = tp if isinstance(tp, type) and not issubclass(tp, dict) else None
     return shapes.hook(
         shapes.document(document), adapter.validator.validate_json, takes_text=True, cls=final
     )
+
+
+_PLAIN_CONFIG = {
+    "frozen",
+    "extra",
+    "strict",
+    "from_attributes",
+    "validate_assignment",
+    "defer_build",
+}
+_PLAIN_CONSTRAINTS = {"Ge", "Gt", "Le", "Lt", "MinLen", "MaxLen"}
+_VALIDATORS = ("validators", "field_validators", "root_validators", "model_validators")
+_CUSTOMISERS = ("__get_pydantic_core_schema__", "__get_pydantic_json_schema__", "__new__")
+
+
+def is_plain_model(cls: type) -> bool:
+    """Whether pydantic would do no more than check the fields' types and store them."""
+    return (
+        issubclass(cls, pydantic.BaseModel)
+        and cls.__pydantic_complete__
+        and not (
+            cls.__pydantic_post_init__
+            or cls.__pydantic_custom_init__
+            or cls.__pydantic_root_model__
+        )
+        and cls.model_config.keys() <= _PLAIN_CONFIG
+        and cls.model_config.get("extra") != "allow"
+        and not any(getattr(cls.__pydantic_decorators__, kind) for kind in _VALIDATORS)
+        and not any(
+            name in vars(base)
+            for base in cls.__mro__[:-1]
+            if base is not pydantic.BaseModel
+            for name in _CUSTOMISERS
+        )
+        and all(map(_is_plain_field, cls.model_fields.values()))
+    )
+
+
+def _is_plain_field(info: Any) -> bool:
+    return (
+        _is_plain_type(info.annotation)
+        and isinstance(info.validation_alias, str | None)
+        and not (
+            info.validate_default or info.json_schema_extra or info.deprecated or info.discriminator
+        )
+        and info.default_factory in (None, list, dict)
+        and all(type(item).__name__ in _PLAIN_CONSTRAINTS for item in info.metadata)
+        and (
+            not info.metadata
+            or (get_origin(info.annotation) or info.annotation) in (int, float, str, list)
+        )
+    )
+
+
+def _is_plain_type(tp: Any) -> bool:
+    origin, arguments = get_origin(tp), get_args(tp)
+    if origin is Literal:
+        return all(type(value) is str for value in arguments)
+    if origin in (Union, UnionType):
+        # Among several members, pydantic has its own way to choose.
+        return len(arguments) == 2 and NoneType in arguments and all(map(_is_plain_type, arguments))
+    if origin is list or (origin is dict and arguments[:1] == (str,)):
+        return all(map(_is_plain_type, arguments))
+    if isinstance(tp, enum.EnumType):
+        return not issubclass(tp, enum.Flag) and not hasattr(tp, "__get_pydantic_core_schema__")
+    if isinstance(tp, type) and issubclass(tp, pydantic.BaseModel):
+        return True
+    return tp in (str, int, float, bool, NoneType, Any)
+
+
+def plain_model_shape(cls: Any, scope: Scope, described: dict[str, str]) -> shapes.Shape:
+    fields = [
+        make_field(name, info.annotation, scope, described.get(name), info)
+        for name, info in cls.model_fields.items()
+    ]
+    return shapes.record(fields, shapes.NOTHING, cls, "model", cls)
