@@ -1,7 +1,7 @@
-"""Triage support tickets. The model reads each one, looks its order up, and gives a typed verdict.
+"""Triage support tickets: the model reads each one, looks its order up, and gives a typed verdict.
 
 foomtime run examples/triage.py
-foomtime run examples/triage.py '["Order 1004 never came. Where is it?"]'
+foomtime run examples/triage.py '["Has order 1004 shipped yet?"]'
 foomtime run examples/triage.py @examples/tickets.json --model anthropic/claude-sonnet-5-6
 """
 

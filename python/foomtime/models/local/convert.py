@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import ml_dtypes  # noqa: F401  (teaches numpy bfloat16, which most weights are 
 import numpy as np
 from huggingface_hub.utils.tqdm import tqdm
 from numpy.typing import NDArray
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 
 from foomtime.errors import FoomtimeConfigError
 
@@ -30,6 +31,15 @@ class Checkpoint:
     def __init__(self, folder: Path, name: str) -> None:
         self._folder = folder
         self._name = name
+        with self._reading():
+            self._read_description()
+
+    def convert(self, target: Path) -> None:
+        """Write the GGUF file, holding one tensor in memory at a time."""
+        with self._reading(), closing(gguf.GGUFWriter(target, "llama")) as writer:
+            self._write(writer)
+
+    def _read_description(self) -> None:
         self._config = config = self._json("config.json")
         if config.get("model_type") != "llama":
             raise self._refusal(f"its architecture is {config.get('model_type')!r}, not 'llama'")
@@ -47,39 +57,32 @@ class Checkpoint:
 
         self._splitter = self._find_splitter()
 
-    def convert(self, target: Path) -> None:
-        """Write the GGUF file, holding one tensor in memory at a time."""
-        writer = gguf.GGUFWriter(target, "llama")
-        try:
-            self._describe_model(writer)
-            self._describe_tokenizer(writer)
-            names = gguf.get_tensor_name_map(
-                gguf.MODEL_ARCH.LLAMA, self._config["num_hidden_layers"]
+    def _write(self, writer: gguf.GGUFWriter) -> None:
+        self._describe_model(writer)
+        self._describe_tokenizer(writer)
+        names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, self._config["num_hidden_layers"])
+        tensors = list(self._tensors())
+        for _, key, shape in tensors:
+            name = names.get_name(key, try_suffixes=(".weight", ".bias"))
+            if name is None:
+                raise self._refusal(f"it has a tensor that Llama does not, {key}")
+            kind = _Q8 if _quantizes(shape) else gguf.GGMLQuantizationType.F32
+            size = math.prod(gguf.quant_shape_to_byte_shape(shape, kind))
+            writer.add_tensor_info(name, shape, np.dtype(np.float32), size, kind)
+        stretch = self._llama3_stretch() if self._rope_type == "llama3" else None
+        if stretch is not None:
+            writer.add_tensor_info(
+                "rope_freqs.weight", stretch.shape, stretch.dtype, stretch.nbytes
             )
-            tensors = list(self._tensors())
-            for _, key, shape in tensors:
-                name = names.get_name(key, try_suffixes=(".weight", ".bias"))
-                if name is None:
-                    raise self._refusal(f"it has a tensor that Llama does not, {key}")
-                kind = _Q8 if _quantizes(shape) else gguf.GGMLQuantizationType.F32
-                size = math.prod(gguf.quant_shape_to_byte_shape(shape, kind))
-                writer.add_tensor_info(name, shape, np.dtype(np.float32), size, kind)
-            stretch = self._llama3_stretch() if self._rope_type == "llama3" else None
-            if stretch is not None:
-                writer.add_tensor_info(
-                    "rope_freqs.weight", stretch.shape, stretch.dtype, stretch.nbytes
-                )
-            writer.write_header_to_file()
-            writer.write_kv_data_to_file()
-            writer.write_ti_data_to_file()
-            bar = tqdm(tensors, desc=f"Converting {self._name}")  # type: ignore[no-untyped-call]
-            for file, key, shape in bar:
-                data = self._read(file, key)
-                writer.write_tensor_data(gguf.quantize(data, _Q8) if _quantizes(shape) else data)
-            if stretch is not None:
-                writer.write_tensor_data(stretch)
-        finally:
-            writer.close()
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+        bar = tqdm(tensors, desc=f"Converting {self._name}")  # type: ignore[no-untyped-call]
+        for file, key, shape in bar:
+            data = self._read(file, key)
+            writer.write_tensor_data(gguf.quantize(data, _Q8) if _quantizes(shape) else data)
+        if stretch is not None:
+            writer.write_tensor_data(stretch)
 
     def _tensors(self) -> Iterator[tuple[Path, str, list[int]]]:
         files = sorted(self._folder.glob("model*.safetensors"))
@@ -167,6 +170,13 @@ class Checkpoint:
             self._folder, load_merges=self._splitter is not None, n_vocab=size
         )
         special.add_to_gguf(writer, quiet=True)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (LookupError, TypeError, ValueError, SafetensorError) as error:
+            raise self._refusal(f"a file in {self._folder} is damaged ({error!r})") from error
 
     def _json(self, name: str) -> Json:
         try:

@@ -13,11 +13,11 @@ from collections.abc import AsyncGenerator, Sequence
 from pathlib import Path
 
 import httpx2
-import xllamacpp
 from msgspec import Struct
 
 from foomtime.errors import FoomtimeConfigError, FoomtimeHarnessRejectedError
 from foomtime.models.failures import reported_failure, stream_stopped
+from foomtime.models.local.binding import xllamacpp
 from foomtime.models.wire import Json
 
 _LONGEST_SOCKET_PATH = 100
@@ -55,6 +55,7 @@ class Engine:
         params.hostnames = [self._socket or "127.0.0.1"]
         params.api_keys = [self._key]
         params.ui = params.endpoint_slots = params.warmup = False
+        params.endpoint_metrics = True
         params.verbosity = _ERRORS_ONLY
         params.n_ctx = context_tokens
         params.n_parallel = 1
@@ -72,6 +73,8 @@ class Engine:
                 f"llama.cpp could not load {path}. The file may be damaged (delete it to fetch it "
                 "again), too new for this xllamacpp, or too large for the memory that is free."
             ) from error
+        # A server that is freed before its loop has started waits for ever. This needs the loop.
+        servers[0].handle_metrics()
         self.address: str = servers[0].listening_address
         self.context_tokens = context_tokens
 

@@ -48,6 +48,7 @@ class Reply:
         self._temperature = temperature
         self._guarded = guarded
         self._stop: StopReason = "complete"
+        self._lacked_id: str | None = None
         self._read = self._cached = self._written = 0
 
     async def write(self) -> ModelReply:
@@ -72,7 +73,9 @@ class Reply:
         while offered:
             choices = {opening: function.parameters for opening, function in offered.items()}
             options["grammar"] = grammar({prompts.NO_CALL: None, **choices})
-            text = await self._generate(prompts.step_prompt(transcript), options)
+            text = await self._generate(
+                prompts.step_prompt(transcript), options, self._expect(prompts.NO_CALL, *offered)
+            )
             opening, brace, rest = text.partition("{")
             if self._stop != "complete":
                 return _call(offered[opening], brace + rest) if opening in offered else None
@@ -86,6 +89,7 @@ class Reply:
                 break
             if not (self._guarded and self._invents_identifier(arguments)):
                 return _call(function, brace + rest)
+            self._lacked_id = function.name
         return None
 
     def _repeats(self, function: Function, arguments: Json) -> bool:
@@ -102,12 +106,11 @@ class Reply:
         )
 
     async def _ending(self) -> ToolCall:
-        transcript, steps = self._transcript, self._transcript.task.steps
+        transcript = self._transcript
         schema = transcript.returns
         if schema is None:
-            if steps and steps[-1].failed and transcript.may_throw:
-                reason = f"The task was not done: {steps[-1].name} failed. {steps[-1].result}"
-                return _named_call(THROW, to_json({"message": reason}))
+            if transcript.may_throw and (reason := self._why_not_done()):
+                return _named_call(THROW, to_json({"message": f"The task was not done: {reason}"}))
             return _named_call(RETURN, "{}")
         # Chat models are trained to write objects; a bare number or string comes out worse.
         is_record = "properties" in schema
@@ -121,7 +124,9 @@ class Reply:
                 "additionalProperties": False,
             }
         text = await self._generate(
-            prompts.answer_prompt(transcript, schema), {"grammar": grammar({"": schema})}
+            prompts.answer_prompt(transcript, schema),
+            {"grammar": grammar({"": schema})},
+            self._expect('{"', "{}"),
         )
         if self._stop == "complete":
             self._parsed(text)
@@ -129,9 +134,25 @@ class Reply:
             return _named_call(RETURN, f'{{"value": {text}}}')
         return _named_call(RETURN, text.replace(_ANSWER_KEY, '{"value": ', 1))
 
-    async def _generate(
-        self, prompt: Prompt, options: Json, on_text: Callable[[str], None] | None = None
-    ) -> str:
+    def _why_not_done(self) -> str | None:
+        """A small model calls any task done, so the calls are left to say otherwise."""
+        if steps := self._transcript.task.steps:
+            return f"{steps[-1].name} failed. {steps[-1].result}" if steps[-1].failed else None
+        return self._lacked_id and f"{self._lacked_id} needs an id that the task does not give."
+
+    def _expect(self, *starts: str) -> Callable[[str], None]:
+        """A reader that fails as soon as the text shows that its grammar is not in force."""
+        head, longest = "", max(map(len, starts))
+
+        def read(piece: str) -> None:
+            nonlocal head
+            head = (head + piece)[:longest]
+            if not any(start.startswith(head[: len(start)]) for start in starts):
+                raise self._unconstrained()
+
+        return read
+
+    async def _generate(self, prompt: Prompt, options: Json, on_text: Callable[[str], None]) -> str:
         room = self._request.max_tokens - self._written
         if room <= 0:
             self._stop = "max_tokens"
@@ -146,8 +167,7 @@ class Reply:
                 self._written = written + chunk["tokens_predicted"]
                 if piece := chunk["content"]:
                     text += piece
-                    if on_text is not None:
-                        on_text(piece)
+                    on_text(piece)
                     if self._guarded and _is_looping(text):
                         raise FoomtimeHarnessRejectedError(
                             f"{self._name} is stuck repeating itself. Reword the prompt, bound "

@@ -79,13 +79,17 @@ class Outline:
         self._seen: set[str] = set()
 
     def __str__(self) -> str:
-        self._seen.clear()
+        # A recursive root is a copy of its own definition.
+        body = {key: value for key, value in self._root.items() if key != "$defs"}
+        self._seen = {name for name, node in self._root.get("$defs", {}).items() if node == body}
         return self._outline(self._root)
 
     def _outline(self, node: Any) -> str:
         if not isinstance(node, dict):
             return "any"
         notes = [text.format(node[key]) for key, text in _SHOWN_LIMITS.items() if key in node]
+        if "prefixItems" in node:
+            notes.clear()  # A tuple's length shows in its shape.
         if description := node.get("description"):
             notes.insert(0, " ".join(description.split()))
         shape = self._shape(node)

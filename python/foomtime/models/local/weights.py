@@ -46,10 +46,10 @@ def gguf_path(model: str | os.PathLike[str]) -> Path:
                     f"{name} is not a GGUF file. For safetensors, name the model's folder."
                 )
         return path
-    if path.is_dir():
+    if name and path.is_dir():
         return _from_folder(path)
     match = _HUB_NAME.fullmatch(name)
-    if match is None or match[1].endswith(".gguf"):
+    if match is None or re.search(r"--|\.\.|[.-]/|[.-]$|\.gguf$", match[1]):
         raise FoomtimeConfigError(
             f"There is no model at {path}. Name a GGUF file, a folder of safetensors, or a "
             'Hugging Face repository, such as "local/HuggingFaceTB/SmolLM2-1.7B-Instruct".'
