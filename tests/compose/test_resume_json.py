@@ -2,9 +2,10 @@ import json
 import subprocess
 import sys
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 from uuid import UUID
@@ -335,3 +336,34 @@ async def test_saved_values_are_validated_and_their_names_never_imported():
         with pytest.raises(WorkflowError, match=says):
             await workflow.run(resume_from=state)
     assert "this" not in sys.modules
+
+
+@dataclass
+class Folder:
+    children: "list[Folder]"
+    parent: "Folder | None" = field(default=None, init=False, compare=False, repr=False)
+    notes: list[str] = field(default_factory=list, init=False, compare=False)
+
+    def __post_init__(self):
+        for child in self.children:
+            child.parent = self
+
+    @cached_property
+    def size(self):
+        return len(self.children)
+
+
+async def test_links_to_a_parent_and_cached_properties_are_rebuilt():
+    root = Folder([Folder([Folder([])]), Folder([])])
+    assert root.size == 2
+    restored = await resumed(giving(root, Folder), lambda same: same)
+    assert restored == root and restored.children[1].parent is restored
+
+
+@pytest.mark.parametrize(
+    "change", [lambda folder: folder.notes.append("kept"), lambda folder: setattr(folder, "n", 1)]
+)
+async def test_an_attribute_that_neither_json_nor_equality_sees_is_not_lost(change):
+    change(folder := Folder([]))
+    with pytest.raises(WorkflowError, match="comes back from JSON changed"):
+        await saved_after_first(giving([folder], list[Folder]))

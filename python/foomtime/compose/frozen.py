@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
-import math
 import pickle
 from abc import ABC, abstractmethod
-from collections import Counter, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property, partial
@@ -17,6 +15,7 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from foomtime.compose import readers
+from foomtime.compose.inventory import Inventory
 from foomtime.compose.readers import ReaderSource
 from foomtime.errors import WorkflowError
 from foomtime.schema import dump_json
@@ -24,8 +23,6 @@ from foomtime.schema import dump_json
 _IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
 _LONG = 32_768
 _MANY = 1_000
-_FAILED = object()
-_PLAIN_LEAVES = frozenset({str, int, bool, type(None)})
 
 
 class StoredValue(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -52,16 +49,22 @@ class Frozen(ABC):
     def stored(self) -> StoredValue:
         try:
             value = self.thaw()
-            stored = StoredValue(Raw(dump_json(value)), dict(_count_types(value)))
-            # Its own class stands in for an annotation that may be added before it is resumed.
-            own_class = partial(readers.of_result, type(value))
-            restored = _restored(stored, (*self.sources, own_class), [])
-            # Two copies differ where a class has no equality, which then tells nothing.
-            if restored is not _FAILED and restored != value and self.thaw() == value:
+            json, held = Raw(dump_json(value)), Inventory(value)
+            stored = StoredValue(json, dict(held.types))
+            if stored.types and self._comes_back_changed(value, held, stored):
                 raise ValueError("it comes back from JSON changed")
         except Exception as error:
             return StoredValue(unsaved=str(error))
         return stored
+
+    def _comes_back_changed(self, value: object, held: Inventory, stored: StoredValue) -> bool:
+        # Its own class stands in for an annotation that may be added before it is resumed.
+        own_class = partial(readers.of_result, type(value))
+        if (found := _restored(stored, (*self.sources, own_class), [])) is None:
+            return False
+        restored, holds = found
+        # Two copies differ where a class has no equality, which then tells nothing.
+        return holds.unwritten != held.unwritten or (restored != value and self.thaw() == value)
 
     def __reduce__(self) -> tuple[Any, ...]:
         try:
@@ -136,11 +139,11 @@ class Loaded(Frozen):
         stored = self.stored
         if stored.unsaved is not None:
             raise WorkflowError(f"This value was left out of the JSON: {stored.unsaved}")
-        if not self.sources:
+        if not self.sources or not stored.types:
             return readers.plain(stored.json)
         problems: list[str] = []
-        if (restored := _restored(stored, self.sources, problems)) is not _FAILED:
-            return restored
+        if found := _restored(stored, self.sources, problems):
+            return found[0]
         raise WorkflowError(
             f"The saved value held {', '.join(stored.types)}, and the annotations of the steps "
             "round it do not rebuild that. Annotate the return of the step that made it, or the "
@@ -189,54 +192,15 @@ def _cannot_copy(error: Exception) -> WorkflowError:
     )
 
 
-def _restored(stored: StoredValue, sources: Iterable[ReaderSource], problems: list[str]) -> object:
+def _restored(
+    stored: StoredValue, sources: Iterable[ReaderSource], problems: list[str]
+) -> tuple[object, Inventory] | None:
     """`stored` by the first annotation that gives back all the classes that it had."""
-    if not stored.types:
-        return readers.plain(stored.json)
     for source in sources:
         try:
             value = source()(stored.json)
-            if Counter(stored.types) <= _count_types(value):
-                return value
+            if Counter(stored.types) <= (holds := Inventory(value)).types:
+                return value, holds
         except Exception as error:  # users' validators run here
             problems.append(str(error))
-    return _FAILED
-
-
-def _count_types(value: object) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    fields: dict[type, tuple[str, ...]] = {}
-    pending: list[Iterable[Any]] = [(value,)]
-    while pending:
-        for item in pending.pop():
-            kind = type(item)
-            if kind in _PLAIN_LEAVES:
-                continue
-            if kind is float:
-                if not math.isfinite(item):
-                    raise ValueError(f"JSON has no {item}")
-                continue
-            if kind is not list and kind is not dict:
-                counts[kind.__name__] += 1
-            if isinstance(item, (list, tuple, set, frozenset, deque)):
-                pending.append(item)
-            elif isinstance(item, (dict, Mapping)):
-                pending.append(item.values())
-                for key in item:
-                    if type(key) is not str:
-                        counts[f"{type(key).__name__} key"] += 1
-            else:
-                if kind not in fields:
-                    fields[kind] = _field_names(kind)
-                pending.append([getattr(item, name, None) for name in fields[kind]])
-    return counts
-
-
-def _field_names(kind: type) -> tuple[str, ...]:
-    if dataclasses.is_dataclass(kind):
-        return tuple(field.name for field in dataclasses.fields(kind))
-    if hasattr(kind, "__pydantic_fields__"):
-        return (*kind.__pydantic_fields__, "__pydantic_extra__")
-    if hasattr(kind, "__attrs_attrs__"):
-        return tuple(attribute.name for attribute in kind.__attrs_attrs__)
-    return getattr(kind, "__struct_fields__", ())
+    return None
