@@ -1,3 +1,4 @@
+import enum
 import json
 import pickle
 from dataclasses import dataclass
@@ -163,3 +164,14 @@ def test_noise_gives_a_result_or_our_own_error(text):
         JsonOutputParser().parse(text)
     except OutputParserError as error:
         assert error.text == text
+
+
+def test_a_text_enum_goes_in_as_its_text():
+    tone = enum.Enum("Tone", {"CALM": "calm"}, type=str)
+    assert PromptTemplate("Be {tone}.").format(tone=tone.CALM) == "Be calm."
+
+
+@pytest.mark.parametrize("wrap", [lambda image: [image], lambda image: {"photo": image}])
+def test_an_image_inside_a_value_is_never_spelled_out(wrap):
+    with pytest.raises(PromptTemplateError, match="only text"):
+        PromptTemplate("{x}").format(x=wrap(Image(b"png", "image/png")))

@@ -8,9 +8,8 @@ from string import Formatter
 from typing import NamedTuple
 
 from foomtime.compose.runnable import Runnable
-from foomtime.content import Document, Image
+from foomtime.content import render_result
 from foomtime.errors import FoomtimeConfigError, PromptTemplateError
-from foomtime.schema import dump_json
 
 _FORMATTER = Formatter()
 # A nested gap, or a width that would make megabytes of padding.
@@ -24,21 +23,26 @@ class _Gap(NamedTuple):
     spec: str
 
     def fill(self, value: object) -> str:
-        if isinstance(value, (Image, Document)):
-            raise PromptTemplateError(
-                f"{{{self.name}}} is {value!r}, and a template makes only text. "
-                "Use a function that returns [text, attachment].",
-                variable=self.name,
-            )
         try:
-            value = _FORMATTER.convert_field(value, self.conversion)
-            as_text = self.spec or isinstance(value, str)
-            return format(value, self.spec) if as_text else dump_json(value)
+            text, media = self._rendered(_FORMATTER.convert_field(value, self.conversion))
         except (FoomtimeConfigError, TypeError, ValueError) as error:
             raise PromptTemplateError(
                 f"{{{self.name}}} cannot show this {type(value).__name__}: {error}",
                 variable=self.name,
             ) from error
+        if media:
+            raise PromptTemplateError(
+                f"{{{self.name}}} holds {media[0]!r}, and a template makes only text. "
+                "Use a function that returns [text, attachment].",
+                variable=self.name,
+            )
+        return text
+
+    def _rendered(self, value: object) -> tuple[str, tuple[object, ...]]:
+        if self.spec:
+            return format(value, self.spec), ()
+        # Not through `format`, which gives the name of an enum's member in place of its text.
+        return (value, ()) if isinstance(value, str) else render_result(value)
 
 
 class PromptTemplate(Runnable[Mapping[str, object], str]):
