@@ -133,3 +133,8 @@ def test_each_adapter_loads_only_its_own_sdk():
         "assert not {'anthropic', 'genai_prices'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_field_of_the_request_is_pointed_to_extra_body():
+    with pytest.raises(FoomtimeConfigError, match=r"ChatModel has no .*'temperature'.*extra_body"):
+        ChatModel("m", temperature=0)

@@ -280,8 +280,11 @@ async def test_a_readers_own_exception_is_left_alone(serve, error):
     def reader(text):
         raise error
 
-    progress = Progress()
-    progress.text = reader
+    class Reader(Program):
+        async def main(self) -> None:
+            await self.agent.with_options(on_token=reader).prose("Write.")
+
     with serve(["Hello"]) as server, pytest.raises(type(error)) as caught:
-        await ask(server.model(), progress=progress)
+        await run_program(Reader, model=server.model())
     assert caught.value is error
+    assert len(server.requests) == 1

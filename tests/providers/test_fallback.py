@@ -69,3 +69,16 @@ async def test_a_budget_needs_every_models_price_before_the_first_request():
         with pytest.raises(FoomtimeConfigError, match="price"):
             await run_program(Till, model=model, max_budget_usd=1)
     assert not a.requests
+
+
+@pytest.mark.parametrize(
+    ("models", "says"),
+    [
+        ([["anthropic/a", "anthropic/b"]], "as an argument.*got list"),
+        (["anthropic/a", None], "got NoneType"),
+        (["claude-code/a", "anthropic/a"], "runs its own loop"),
+    ],
+)
+def test_what_is_not_a_model_is_named(models, says):
+    with pytest.raises(FoomtimeConfigError, match=says):
+        FallbackModel(*models)

@@ -10,10 +10,11 @@ import anthropic
 
 from foomtime.errors import FoomtimeTokenLimitExceededError
 from foomtime.models.anthropic_format import AnthropicFold, anthropic_messages
+from foomtime.models.options import RemoteOptions
 from foomtime.models.port import ModelRequest, ReplyProgress, TokenPrice
 from foomtime.models.price import Pricing
-from foomtime.models.remote import RemoteModel, RemoteOptions
-from foomtime.models.wire import Json, portable_schema
+from foomtime.models.remote import RemoteModel
+from foomtime.models.wire import Json, portable_tools
 
 # Models before 4.6 think within a budget. Later ones take an effort, and refuse a budget.
 _BEFORE_4_6 = re.compile(r"claude-(3|[a-z]+-4(-[0-5](?!\d)|-\d{8}|@|$))")
@@ -28,7 +29,7 @@ _REPRICING_FIELDS = ("speed", "cache_control")
 class AnthropicModel(RemoteModel):
     """A model on the Messages API. The key is `ANTHROPIC_API_KEY`, or any that the SDK finds.
 
-    `cache=False` turns prompt caching off. For the other options, see `RemoteModel`.
+    `cache=False` turns prompt caching off. For the other options, see `RemoteOptions`.
     """
 
     _sdk: ClassVar[Any] = anthropic
@@ -60,9 +61,9 @@ class AnthropicModel(RemoteModel):
                 {
                     "name": tool.name,
                     "description": tool.description,
-                    "input_schema": portable_schema(tool.parameters),
+                    "input_schema": tool.parameters,
                 }
-                for tool in request.tools
+                for tool in portable_tools(request.tools)
             ]
         if request.system.strip():
             body["system"] = [{"type": "text", "text": request.system}]

@@ -131,7 +131,7 @@ class ChatFold:
         self._text: list[str] = []
         self._refusal: list[str] = []
         self._reasoning: dict[str, list[str]] = {}
-        self._reasoning_details: list[Json] = []
+        self._reasoning_details: list[tuple[Json, list[str]]] = []
         self._calls: list[_OpenCall] = []
         self._call_at: dict[object, _OpenCall] = {}
         self._finish_reason = ""
@@ -259,20 +259,23 @@ class ChatFold:
             call.extra["extra_content"] = signature
 
     def _add_reasoning_detail(self, detail: Json) -> None:
-        last = self._reasoning_details[-1] if self._reasoning_details else {}
-        field = "text" if detail.get("type") == "reasoning.text" else "summary"
+        last, pieces = self._reasoning_details[-1] if self._reasoning_details else ({}, [])
+        field = _text_field(detail)
         same_block = all(last.get(key) == detail.get(key) for key in ("type", "index"))
         if last and same_block and "data" not in detail:
-            text = (last.get(field) or "") + (detail.get(field) or "")
-            last.update({key: value for key, value in detail.items() if value}, **{field: text})
+            last.update({key: value for key, value in detail.items() if value})
+            pieces.append(detail.get(field) or "")
         else:
-            self._reasoning_details.append(dict(detail))
+            self._reasoning_details.append((dict(detail), [detail.get(field) or ""]))
 
     def _native(self) -> Json | None:
         """What some servers demand back beside a reply's calls: its reasoning and signatures."""
         fields: Json = {key: "".join(text) for key, text in self._reasoning.items() if text}
         if self._reasoning_details:
-            fields["reasoning_details"] = self._reasoning_details
+            fields["reasoning_details"] = [
+                {**detail, _text_field(detail): "".join(pieces)} if len(pieces) > 1 else detail
+                for detail, pieces in self._reasoning_details
+            ]
         extras = [call.extra for call in self._calls]
         return {"message": fields, "calls": extras} if extras and (fields or any(extras)) else None
 
@@ -296,6 +299,10 @@ class ChatFold:
         )
         self._progress.usage(delta, final=final)
         return total
+
+
+def _text_field(detail: Json) -> str:
+    return "text" if detail.get("type") == "reasoning.text" else "summary"
 
 
 def _starts_another(call: _OpenCall, index: object, call_id: str, name: str) -> bool:

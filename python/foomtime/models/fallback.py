@@ -1,5 +1,6 @@
 """A model with others behind it."""
 
+from foomtime.errors import FoomtimeConfigError
 from foomtime.models.port import Model, ModelReply, ModelRequest, ReplyProgress, TokenPrice
 from foomtime.models.resolve import resolve_model
 
@@ -11,6 +12,11 @@ class FallbackModel(Model):
     """
 
     def __init__(self, first: str | Model, *rest: str | Model) -> None:
+        if not isinstance(first, (str, Model)):
+            raise FoomtimeConfigError(
+                'FallbackModel takes each model as an argument: a Model or a "provider/id"; '
+                f"got {type(first).__name__}."
+            )
         self._model = resolve_model(first)
         self.name = self._model.name
         self.max_reply_tokens = self._model.max_reply_tokens

@@ -11,12 +11,13 @@ import openai
 
 from foomtime.errors import FoomtimeConfigError, FoomtimeTokenLimitExceededError
 from foomtime.models.chat_format import ChatFold, chat_messages, chat_tools
-from foomtime.models.port import ModelRequest, ReplyProgress, ToolSpec
+from foomtime.models.options import RemoteOptions
+from foomtime.models.port import ModelRequest, ReplyProgress
 from foomtime.models.price import FREE, Pricing
-from foomtime.models.remote import RemoteModel, RemoteOptions
+from foomtime.models.remote import RemoteModel
 from foomtime.models.responses_format import ResponsesFold, responses_input
 from foomtime.models.sdk_errors import NO_KEY
-from foomtime.models.wire import Json, portable_schema
+from foomtime.models.wire import Json, portable_tools
 
 _OLLAMA_PORT = 11434
 
@@ -46,7 +47,7 @@ class _OnOpenAISdk(RemoteModel):
 class OpenAIModel(_OnOpenAISdk):
     """A model on the Responses API, with nothing stored. The key is `OPENAI_API_KEY`.
 
-    For the options, see `RemoteModel`.
+    For the options, see `RemoteOptions`.
     """
 
     min_reply_tokens = 16
@@ -71,7 +72,7 @@ class OpenAIModel(_OnOpenAISdk):
             # Strict mode would refuse maps and optional fields; the arguments are checked here.
             body["tools"] = [
                 {"type": "function", "strict": False, **tool["function"]}
-                for tool in _portable_tools(request)
+                for tool in chat_tools(portable_tools(request.tools))
             ]
             if request.needs_call and not self._elsewhere:
                 body["tool_choice"] = "required"
@@ -95,7 +96,7 @@ class OpenAIModel(_OnOpenAISdk):
 class ChatModel(_OnOpenAISdk):
     """A model on a Chat Completions server, such as vLLM, llama.cpp or OpenRouter.
 
-    For the options, see `RemoteModel`.
+    For the options, see `RemoteOptions`.
     """
 
     _prefix = "chat"
@@ -109,7 +110,7 @@ class ChatModel(_OnOpenAISdk):
         body["max_completion_tokens" if openai_hosts else "max_tokens"] = request.max_tokens
         body["messages"] = chat_messages(request, self.name)
         if request.tools:
-            body["tools"] = _portable_tools(request)
+            body["tools"] = chat_tools(portable_tools(request.tools))
         if request.thinking is not None:
             body["reasoning_effort"] = request.thinking
         return body
@@ -124,7 +125,7 @@ class ChatModel(_OnOpenAISdk):
 class OllamaModel(ChatModel):
     """A model on the Ollama server at `OLLAMA_HOST`, or on this machine.
 
-    It costs nothing, unless it runs in Ollama's cloud. For the options, see `RemoteModel`.
+    It costs nothing, unless it runs in Ollama's cloud. For the options, see `RemoteOptions`.
     """
 
     _prefix = "ollama"
@@ -142,16 +143,6 @@ class OllamaModel(ChatModel):
     def _listed_price(self) -> Pricing | None:
         in_cloud = self.id.endswith("cloud") or "//ollama.com" in self._endpoint()[0]
         return None if in_cloud else FREE
-
-
-ollama_model = OllamaModel
-
-
-def _portable_tools(request: ModelRequest) -> list[Json]:
-    return chat_tools(
-        ToolSpec(tool.name, tool.description, portable_schema(tool.parameters))
-        for tool in request.tools
-    )
 
 
 def _ollama_url(host: str) -> str:

@@ -1,16 +1,12 @@
-"""What the adapters for HTTP APIs share: options, keys, clients, and sending a request."""
+"""What the adapters for HTTP APIs share: keys, clients, and sending a request."""
 
 from __future__ import annotations
 
 import asyncio
-import inspect
-import math
 import os
 from abc import abstractmethod
-from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, ClassVar, TypedDict
-from urllib.parse import urlsplit
+from typing import Any, ClassVar, Unpack
 from weakref import WeakKeyDictionary
 
 import httpx2
@@ -25,8 +21,9 @@ from foomtime.errors import (
 )
 from foomtime.models.ceiling import DOCUMENT_TOKENS, IMAGE_TOKENS, input_bounds
 from foomtime.models.clients import loop_client, tls_context
+from foomtime.models.options import RemoteOptions, host_of, problem_with
 from foomtime.models.port import Model, ModelReply, ModelRequest, ReplyProgress, TokenPrice
-from foomtime.models.price import Price, Pricing
+from foomtime.models.price import Pricing
 from foomtime.models.sdk_errors import NO_KEY, translated_errors
 from foomtime.models.stream import Fold, read_reply
 from foomtime.models.wire import Json
@@ -35,21 +32,6 @@ from foomtime.models.wire import Json
 _WORTH_COUNTING = 32_000
 _MOST_COUNTS_AT_ONCE = 8
 _counting: WeakKeyDictionary[Any, asyncio.Semaphore] = WeakKeyDictionary()
-_OUR_FIELDS = frozenset(
-    ("model", "messages", "input", "system", "instructions", "tools", "stream", "n")
-) | {"max_tokens", "max_output_tokens", "max_completion_tokens"}
-
-
-class RemoteOptions(TypedDict, total=False):
-    """The keyword arguments of `RemoteModel`."""
-
-    base_url: str | None
-    api_key: str | None
-    client: Any
-    price: Price | None
-    max_reply_tokens: int | None
-    idle_seconds: float | None
-    extra_body: Mapping[str, Any] | None
 
 
 class RemoteModel(Model):
@@ -66,43 +48,23 @@ class RemoteModel(Model):
     _image_tokens: ClassVar[int] = IMAGE_TOKENS
     _thinking_levels: ClassVar[tuple[str, ...]]
 
-    def __init__(
-        self,
-        id: str,
-        *,
-        base_url: str | None = None,
-        api_key: str | None = None,
-        client: Any = None,
-        price: Price | None = None,
-        max_reply_tokens: int | None = None,
-        idle_seconds: float | None = None,
-        extra_body: Mapping[str, Any] | None = None,
-    ) -> None:
-        """
-        Args:
-            id: The provider's name for the model.
-            base_url: Another server's address. The key in the environment is not sent there.
-            api_key: The key, where it is not the environment's.
-            client: Your own async SDK client, which you close. Its retries are not used.
-            price: The price, where none is listed or yours differs.
-            max_reply_tokens: The model's own limit on one reply.
-            idle_seconds: The longest silence to wait through, in place of the SDK's default.
-            extra_body: More fields for each request.
-        """
+    def __init__(self, id: str, **options: Unpack[RemoteOptions]) -> None:
+        if problem := problem_with(id, options):
+            raise FoomtimeConfigError(f"{type(self).__name__} {problem}.")
         self.id = id
-        self._api_key = api_key
-        self._given_client = client
-        self._price = price
-        self._extra_body = dict(extra_body or {})
-        self.max_reply_tokens = max_reply_tokens
-        self._check_options(base_url, idle_seconds)
-        self._base_url = base_url if client is None else str(client.base_url)
-        host = _host(self._base_url or self._vendor_url)
-        self._elsewhere = host != _host(self._vendor_url)
+        self._api_key = options.get("api_key")
+        self._given_client: Any = options.get("client")
+        self._price = options.get("price")
+        self._extra_body = dict(options.get("extra_body") or {})
+        self.max_reply_tokens = options.get("max_reply_tokens")
+        client = self._given_client
+        self._base_url = options.get("base_url") if client is None else str(client.base_url)
+        host = host_of(self._base_url or self._vendor_url)
+        self._elsewhere = host != host_of(self._vendor_url)
         # Servers cannot read each other's opaque blocks, so the host is part of the name.
         self.name = f"{self._prefix}/{id}@{host}" if self._elsewhere else f"{self._prefix}/{id}"
         self._send_options: Json = {"max_retries": 0}
-        if idle_seconds is not None:
+        if (idle_seconds := options.get("idle_seconds")) is not None:
             self._send_options["timeout"] = httpx2.Timeout(idle_seconds, connect=5, pool=None)
 
     def __repr__(self) -> str:
@@ -159,32 +121,6 @@ class RemoteModel(Model):
     def _pricing(self) -> Pricing | None:
         return self._listed_price() if self._price is None else self._price
 
-    def _check_options(self, base_url: str | None, idle_seconds: float | None) -> None:
-        client, problem = self._given_client, None
-        if not isinstance(self.id, str) or not self.id.strip():
-            problem = f"needs the provider's id for the model; got {self.id!r}"
-        elif client is not None and not inspect.iscoroutinefunction(getattr(client, "post", None)):
-            problem = f"needs the SDK's async client; got {type(client).__name__}"
-        elif client is not None and (base_url or self._api_key):
-            problem = "takes client, or base_url and api_key, but not both: set them on the client"
-        elif self._price is not None and not isinstance(self._price, Price):
-            problem = "takes price=Price(input, output), in dollars for a million tokens"
-        elif not isinstance(self._api_key, str | None):
-            problem = f"takes text for api_key; got {type(self._api_key).__name__}"
-        elif not _is_positive(self.max_reply_tokens, int):
-            problem = f"takes a whole number for max_reply_tokens; got {self.max_reply_tokens!r}"
-        elif not _is_positive(idle_seconds, int, float):
-            problem = f"takes a positive number for idle_seconds; got {idle_seconds!r}"
-        elif taken := _OUR_FIELDS & self._extra_body.keys():
-            problem = f"sets {', '.join(sorted(taken))} itself; drop that from extra_body"
-        else:
-            try:
-                msgspec.json.encode(self._extra_body)
-            except (TypeError, ValueError) as error:
-                problem = f"takes only JSON data in extra_body ({error})"
-        if problem:
-            raise FoomtimeConfigError(f"{type(self).__name__} {problem}.")
-
     def _full_body(self, request: ModelRequest) -> Json:
         level = request.thinking
         if level is not None and level not in self._thinking_levels:
@@ -225,7 +161,7 @@ class RemoteModel(Model):
                     f"The API key for {self.name} has characters that no key has. Copy it again."
                 )
         if base_url is not None:
-            _host(base_url)
+            host_of(base_url)
         headers: Json = {}
         if self._elsewhere:  # The SDKs add these from the environment, whatever the address.
             lines = os.environ.get(f"{variable}_CUSTOM_HEADERS", "").split("\n")
@@ -274,18 +210,3 @@ class RemoteModel(Model):
 
 class _Count(msgspec.Struct):
     input_tokens: int
-
-
-def _is_positive(option: Any, *kinds: type) -> bool:
-    return option is None or (type(option) in kinds and 0 < option < math.inf)
-
-
-def _host(url: str) -> str:
-    """A URL's host and port, without any password."""
-    try:
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return parts.netloc.rpartition("@")[2]
-    except (ValueError, AttributeError):
-        pass
-    raise FoomtimeConfigError("A base URL is text such as http://127.0.0.1:8080/v1; check yours.")

@@ -9,11 +9,11 @@ from foomtime.models.port import Model
 
 DEFAULT_MODEL = "local/HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
-# provider: the module, its factory (which takes the id), and the extra that it needs
+# provider: the module, its class (which takes the id), and the extra that it needs
 _PROVIDERS = {
     "anthropic": ("foomtime.models.anthropic", "AnthropicModel", "anthropic"),
     "openai": ("foomtime.models.openai", "OpenAIModel", "openai"),
-    "ollama": ("foomtime.models.openai", "ollama_model", "openai"),
+    "ollama": ("foomtime.models.openai", "OllamaModel", "openai"),
     "local": ("foomtime.models.local", "LocalModel", "local"),
 }
 _PREFIXES = (*(f"{provider}/" for provider in _PROVIDERS), "claude-code/")
@@ -32,6 +32,11 @@ def resolve_model(model: str | Model) -> Model:
 @lru_cache(maxsize=256)
 def _named(name: str) -> Model:
     provider, _, model_id = name.partition("/")
+    if provider == "claude-code" and model_id:
+        raise FoomtimeConfigError(
+            f"{name} runs its own loop, so it cannot stand where a raw model must, as in a "
+            f'FallbackModel. Use "anthropic/{model_id}" there.'
+        )
     if provider not in _PROVIDERS or not model_id:
         raise FoomtimeConfigError(
             f"Unknown model {name!r}.{did_you_mean(provider + '/', _PREFIXES)} Write provider/id, "

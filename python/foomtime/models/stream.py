@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from contextlib import aclosing
-from traceback import walk_tb
 from typing import Any, Protocol
 
 import httpx2
@@ -39,9 +38,6 @@ async def read_reply(response: httpx2.Response, fold: Fold, model_name: str) -> 
             return fold.finish(ended=True)
         return fold.finish(ended=await _read_events(response, fold, model_name))
     except _WRONG_SHAPE as error:
-        modules = (frame.f_globals["__name__"] for frame, _ in walk_tb(error.__traceback__))
-        if not all(module.startswith(__package__) for module in modules):
-            raise  # Not from a fold: a reader of the tokens may have raised it.
         raise _unreadable(response, model_name) from error
     finally:
         await response.aclose()

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 from base64 import b64encode
-from collections.abc import Container
+from collections.abc import Container, Sequence
+from functools import lru_cache
 from secrets import token_hex
 from typing import Any, TypeAlias
 
@@ -13,15 +14,28 @@ import msgspec
 
 from foomtime.content import Document, Image, sendable
 from foomtime.models.messages import AssistantMessage, ToolResult
+from foomtime.models.port import ToolSpec
 
 Json: TypeAlias = dict[str, Any]
 
 NO_OUTPUT = "(no output)"
 _decode_object = msgspec.json.Decoder(Json).decode
+_encode = msgspec.json.Encoder().encode
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _NOT_AT_THE_ROOT = frozenset(("oneOf", "anyOf", "allOf", "not", "enum", "const"))
 _HOLDS_DATA = frozenset(("const", "default", "enum", "examples", "required"))
 _HOLDS_NAMES = frozenset(("properties", "patternProperties", "$defs", "definitions"))
+
+
+def portable_tools(tools: Sequence[ToolSpec]) -> list[ToolSpec]:
+    """The tools with portable schemas, which requests share and so must not change."""
+    return [ToolSpec(t.name, t.description, _portable(_encode(t.parameters))) for t in tools]
+
+
+@lru_cache(maxsize=1024)
+def _portable(schema: bytes) -> Json:
+    # Every request has the same tools, and encoding one costs far less than walking it.
+    return portable_schema(_decode_object(schema))
 
 
 def portable_schema(schema: Json) -> Json:
@@ -40,7 +54,7 @@ def portable_schema(schema: Json) -> Json:
                         known = root["properties"].setdefault(name, field)
                         if known != field and name not in schema.get("properties", ()):
                             root["properties"][name] = {"anyOf": [known, field]}
-        note = f"The arguments must also fit: {msgspec.json.encode(rules).decode()}"
+        note = f"The arguments must also fit: {_encode(rules).decode()}"
         root["description"] = f"{root.get('description', '')} {note}".lstrip()
     return root
 
@@ -81,7 +95,7 @@ def arguments_text(text: str) -> str:
     try:
         _decode_object(text)
     except (ValueError, RecursionError):
-        return msgspec.json.encode(arguments_object(text)).decode()
+        return _encode(arguments_object(text)).decode()
     return text
 
 
