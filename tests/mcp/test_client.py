@@ -176,3 +176,18 @@ async def test_http_statuses_are_named_and_secrets_are_not():
             with pytest.raises(McpServerError, match="HTTP 502"):
                 await add.invoke({"a": 1, "b": 2})
             assert await add.invoke({"a": 1, "b": 2}) == "3"
+
+
+@pytest.mark.parametrize(
+    ("words", "options", "says"),
+    [
+        ([], {"args": [SERVER]}, "each word"),
+        ([[SERVER]], {}, "each word"),
+        ([SERVER], {"env": {"TOKEN": None}}, "TOKEN.*NoneType"),
+        ([], {"allowed": ["a"]}, "no option 'allowed'"),
+    ],
+)
+async def test_bad_options_are_refused_before_a_server_starts(words, options, says):
+    with pytest.raises(FoomtimeConfigError, match=says):
+        async with stdio_tools(sys.executable, *words, timeout="2s", **options):
+            pass

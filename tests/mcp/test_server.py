@@ -181,10 +181,11 @@ def test_only_the_protocol_goes_to_stdout_and_the_end_of_input_ends_it(folder):
 
 
 def test_a_file_with_nothing_to_serve(folder):
-    (folder / "empty.py").write_text("from library import *")
-    done = run_command(folder, "empty.py")
-    assert (done.returncode, done.stdout) == (2, "")
-    assert "defines no program, agent or tool" in done.stderr
+    for source in ("\ufefffrom library import *\r\n", ""):
+        (folder / "empty.py").write_bytes(source.encode())
+        done = run_command(folder, "empty.py")
+        assert (done.returncode, done.stdout) == (2, "")
+        assert "defines no program, agent or tool" in done.stderr
 
 
 async def test_the_server_object_runs_in_process():

@@ -7,6 +7,7 @@ import asyncio
 import inspect
 import symtable
 import sys
+from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -59,7 +60,8 @@ def _find(target: str) -> list[tuple[str, object]]:
 
 def _defined_in(module: ModuleType) -> set[str]:
     """The public names that the file itself binds, so that an import is never served unasked."""
-    symbols = symtable.symtable(inspect.getsource(module), module.__name__, "exec").get_symbols()
+    source = decode_source(Path(inspect.getfile(module)).read_bytes())
+    symbols = symtable.symtable(source, module.__name__, "exec").get_symbols()
     return {s.get_name() for s in symbols if s.is_assigned() and not s.get_name().startswith("_")}
 
 

@@ -25,7 +25,7 @@ from foomtime.mcp.names import local_names
 from foomtime.mcp.results import McpValue, tool_value
 from foomtime.models.failures import one_line
 from foomtime.schema import Schema
-from foomtime.tools import Tool, ToolOptions
+from foomtime.tools import Tool, ToolOptions, check_tool
 
 McpTools: TypeAlias = list[Tool[..., Any]]
 _Transport: TypeAlias = AbstractAsyncContextManager[Any]
@@ -52,6 +52,13 @@ def stdio_tools(
     `allow` names the tools to take; `prefix` goes before each name; `timeout` bounds start-up and
     each call; `options` are those of `tool`, for every tool.
     """
+    if "args" in options or not all(isinstance(w, (str, os.PathLike)) for w in (command, *args)):
+        raise FoomtimeConfigError(
+            'Give each word of the command as text of its own: stdio_tools("python", "server.py").'
+        )
+    for name, value in (env or {}).items():
+        if not isinstance(value, str):
+            raise FoomtimeConfigError(f"env[{name!r}] must be text; got {type(value).__name__}.")
     server = StdioServerParameters(
         command=os.fspath(command),
         args=[os.fspath(arg) for arg in args],
@@ -135,6 +142,7 @@ class _Connection:
     ) -> AsyncIterator[McpTools]:
         if isinstance(allow, str):
             raise FoomtimeConfigError(f"allow is a list of names: write [{allow!r}].")
+        check_tool("MCP", self._call, options)  # before a server is started for nothing
         self._loop = asyncio.get_running_loop()
         listing: asyncio.Future[dict[str, types.Tool]] = self._loop.create_future()
         scope = anyio.CancelScope()
