@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from foomtime.trace import RequestEnd, SpanEnd, SpanStart, Token
+from foomtime.trace import RequestEnd, SpanEnd, SpanStart, Token, ToolAnswered
 from foomtime.trace.lines import event_line
 from foomtime.trace.outline import outline
 from foomtime.trace.page import render_page
@@ -162,3 +162,15 @@ def test_figures():
     assert [*map(format_duration, seconds)] == ["0ms", "1.0s", "1m00s", "1h02m"]
     assert [*map(format_count, [9999, 12_345, 999_999])] == ["9999", "12.3k", "1.0M"]
     assert [*map(format_cost, [0, 1e-6, 0.25, 123.456])] == ["$0", "<$0.0001", "$0.2500", "$123.46"]
+
+
+def test_each_tool_shows_its_own_answer_where_a_server_repeats_call_ids():
+    events = [SpanStart(T, 1, None, "turn", "do")]
+    for span, answer in ((2, "first"), (3, "second")):
+        events += [
+            SpanStart(T + span, span, 1, "method", "lookup", call_id="call_0"),
+            SpanEnd(T + span, span, AgentUsage()),
+            ToolAnswered(T + span, 1, "call_0", "lookup", answer, False),
+        ]
+    answers = [text for text in Page(events).texts if text in ("first", "second")]
+    assert answers == ["first", "second"] * 2

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from importlib.resources import files
 from itertools import groupby
@@ -49,12 +49,7 @@ def render_page(tree: SpanTree) -> Iterator[str]:
         f'<span class="ticks">{ticks}</span>{_cells(COLUMNS)}</div>\n'
     )
     rows = [(row, row.span) for row in outline(tree, tree.last_time) if row.span]
-    answers: dict[tuple[int | None, str | None], Event] = {
-        (event.span, event.call_id): event
-        for span in tree.spans.values()
-        for event in span.events
-        if isinstance(event, ToolAnswered)
-    }
+    answers = _answers(tree)
     opened = _first_to_read([span for _, span in rows])
     for row, span in rows:
         classes = f"{span.kind} {span.state}{'' if span in troubled else ' calm'}"
@@ -62,7 +57,7 @@ def render_page(tree: SpanTree) -> Iterator[str]:
             f'<details name="span" class="{classes}"{" open" if span is opened else ""}>'
             f'<summary class="row">{_label(row)}{_bars(span, tree, length)}'
             f"{_cells(row.figures)}</summary><article>{_heading(span, row)}"
-            f"{''.join(_transcript(span, answers))}</article></details>\n"
+            f"{''.join(_transcript(span, answers.get(span)))}</article></details>\n"
         )
     yield "</main><aside>Choose a span to read its transcript.</aside></html>\n"
 
@@ -130,9 +125,24 @@ def _heading(span: Span, row: Row) -> str:
     return f"<h2>{_text(span.name)}</h2><p>{_text(' · '.join(filter(None, facts)))}</p>"
 
 
-def _transcript(
-    span: Span, answers: Mapping[tuple[int | None, str | None], Event]
-) -> Iterator[str]:
+def _answers(tree: SpanTree) -> dict[Span, Event]:
+    """Each tool's answer, which is an event of the turn that called it."""
+    given: dict[tuple[int | None, str | None], list[Event]] = {}
+    for span in tree.spans.values():
+        for event in span.events:
+            if isinstance(event, ToolAnswered):
+                given.setdefault((event.span, event.call_id), []).append(event)
+    answers = {}
+    for span in tree.spans.values():
+        if isinstance(start := span.events[0], SpanStart):
+            # Some servers use the same ids in every reply, so it is the first after the call.
+            same_id = given.get((start.parent, start.call_id), ())
+            if answer := next((each for each in same_id if each.time >= start.time), None):
+                answers[span] = answer
+    return answers
+
+
+def _transcript(span: Span, answer: Event | None) -> Iterator[str]:
     # A hint is also the answer to the call that missed, and is shown once.
     hints = {event.hint for event in span.events if isinstance(event, Repair)}
     shown = (e for e in span.events if not (isinstance(e, ToolAnswered) and e.content in hints))
@@ -142,9 +152,7 @@ def _transcript(
         else:
             text = "".join([event.text for event in events if isinstance(event, Token)])
             yield _block("model", "Reasoning" if kind == "reasoning" else "Model", text)
-    # A tool's answer is an event of the turn that called it.
-    start = span.events[0]
-    if isinstance(start, SpanStart) and (answer := answers.get((start.parent, start.call_id))):
+    if answer is not None:
         yield _entry(span, answer)
 
 

@@ -8,16 +8,8 @@ from collections.abc import Iterator, Sequence
 from foomtime.trace.outline import COLUMNS, MARKS, Row
 from foomtime.trace.tree import State
 
-_BOLD, _DIM, _ITALIC, _RED, _GREEN, _YELLOW, _MAGENTA, _CYAN = (
-    "1",
-    "2",
-    "3",
-    "31",
-    "32",
-    "33",
-    "35",
-    "36",
-)
+_BOLD, _DIM, _ITALIC = "1", "2", "3"
+_RED, _GREEN, _YELLOW, _MAGENTA, _CYAN = "31", "32", "33", "35", "36"
 _WIDTHS = (7, 7, 7, 9, 8)
 _FIGURE_STYLES = ("", _DIM, _DIM, "", _YELLOW)
 _STATE_STYLES: dict[State, str] = {
