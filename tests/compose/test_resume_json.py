@@ -345,6 +345,7 @@ class Folder:
     notes: list[str] = field(default_factory=list, init=False, compare=False)
 
     def __post_init__(self):
+        self.limits = [float("inf"), float("nan")]
         for child in self.children:
             child.parent = self
 

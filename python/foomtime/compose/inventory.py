@@ -32,6 +32,8 @@ class Inventory:
         seen: dict[int, object] = {}  # A link to a parent leads back to where it came from.
         while self._left_out:
             groups, self._left_out = _by_class(self._left_out), []
+            # These need not be finite, and as text a NaN equals itself.
+            self.unwritten.update(map(repr, groups.pop(float, ())))
             for kind, items in groups.items():
                 if issubclass(kind, (*_COLLECTIONS, Mapping)) or any(_fields(kind)):
                     groups[kind] = [seen.setdefault(id(x), x) for x in items if id(x) not in seen]
