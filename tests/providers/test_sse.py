@@ -48,3 +48,7 @@ def test_noise_gives_only_values_that_encode():
     for _ in range(300):
         for data in parse(b"".join(rng.choices(atoms, k=12)) + b"\n\n", rng):
             assert msgspec.json.encode(EventParser().decode(data))
+
+
+def test_a_byte_order_mark_does_not_hide_the_first_event():
+    assert EventParser().feed(b"\xef\xbb\xbfdata: 1\n\ndata: 2\n\n") == [b"1", b"2"]

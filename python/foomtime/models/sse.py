@@ -12,6 +12,7 @@ from foomtime.content import sendable
 DONE = object()
 """Chat Completions' mark for the end of a stream."""
 
+_DATA = (b"data:", b"\xef\xbb\xbfdata:")  # A stream may begin with a byte-order mark.
 _decode = msgspec.json.Decoder().decode
 
 
@@ -32,8 +33,8 @@ class EventParser:
         self._unfinished_line = [lines.pop()]
         events = []
         for line in lines:
-            if line.startswith(b"data:"):
-                self._data.append(line[5:].strip())
+            if line.startswith(_DATA):
+                self._data.append(line.partition(b":")[2].strip())
             elif self._data and line in (b"", b"\r"):
                 if data := b"\n".join(self._data):
                     events.append(data)
