@@ -109,15 +109,21 @@ def _template_parts(strings: Sequence[str], interpolations: Sequence[Any]) -> li
     text = strings[0]
     for slot, following in zip(interpolations, strings[1:], strict=True):
         value = _CONVERSIONS[slot.conversion](slot.value) if slot.conversion else slot.value
-        if isinstance(value, (Image, Document)):
-            parts += (text, value)
+        shown, media = render_in_template(value, slot.format_spec)
+        text += shown
+        if media:
+            parts += (text, *media)
             text = ""
-        elif slot.format_spec or isinstance(value, str):
-            text += format(value, slot.format_spec)
-        else:
-            text += dump_json(value)
         text += following
     return [*parts, text]
+
+
+def render_in_template(value: object, spec: str) -> tuple[str, tuple[Image | Document, ...]]:
+    """What fills a template's gap: the value by its format `spec`, or as a tool's result is."""
+    if spec:
+        return format(value, spec), ()
+    # Not through `format`, which gives the name of an enum's member in place of its text.
+    return (value, ()) if isinstance(value, str) else render_result(value)
 
 
 def render_result(value: object) -> tuple[str, tuple[Image | Document, ...]]:

@@ -175,3 +175,7 @@ def test_a_text_enum_goes_in_as_its_text():
 def test_an_image_inside_a_value_is_never_spelled_out(wrap):
     with pytest.raises(PromptTemplateError, match="only text"):
         PromptTemplate("{x}").format(x=wrap(Image(b"png", "image/png")))
+
+
+def test_prose_that_begins_like_json_may_lead_to_a_fence():
+    assert JsonOutputParser(int).parse("[Note] Here:\n```json\n1\n```\nDone.") == 1

@@ -79,7 +79,7 @@ def _checked_text(text: object) -> str:
 def _unfenced(text: str) -> str:
     bare = text.removeprefix("\ufeff").strip()
     # A fence inside bare JSON is part of a string.
-    if bare.startswith(("{", "[", '"')) and not bare.endswith(_FENCE):
+    if bare[:1] + bare[-1:] in ("{}", "[]", '""'):
         return bare
     # From the first fence to the last, so two blocks are an error and never a guess.
     _, opened, rest = bare.partition(_FENCE)

@@ -8,7 +8,7 @@ from string import Formatter
 from typing import NamedTuple
 
 from foomtime.compose.runnable import Runnable
-from foomtime.content import render_result
+from foomtime.content import render_in_template
 from foomtime.errors import FoomtimeConfigError, PromptTemplateError
 
 _FORMATTER = Formatter()
@@ -24,7 +24,9 @@ class _Gap(NamedTuple):
 
     def fill(self, value: object) -> str:
         try:
-            text, media = self._rendered(_FORMATTER.convert_field(value, self.conversion))
+            text, media = render_in_template(
+                _FORMATTER.convert_field(value, self.conversion), self.spec
+            )
         except (FoomtimeConfigError, TypeError, ValueError) as error:
             raise PromptTemplateError(
                 f"{{{self.name}}} cannot show this {type(value).__name__}: {error}",
@@ -37,12 +39,6 @@ class _Gap(NamedTuple):
                 variable=self.name,
             )
         return text
-
-    def _rendered(self, value: object) -> tuple[str, tuple[object, ...]]:
-        if self.spec:
-            return format(value, self.spec), ()
-        # Not through `format`, which gives the name of an enum's member in place of its text.
-        return (value, ()) if isinstance(value, str) else render_result(value)
 
 
 class PromptTemplate(Runnable[Mapping[str, object], str]):
