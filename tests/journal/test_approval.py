@@ -261,3 +261,12 @@ async def test_two_approvals_answered_in_reverse_order(refund, done):
     answers["b"].set_result(True)
     answers["a"].set_result(False)
     assert (await runs)[1] == "refunded b" and done == ["b"]
+
+
+async def test_a_denial_holds_when_the_tool_no_longer_needs_approval(journal, refund, done):
+    def start(each):
+        return attempt(journal, lambda agent: agent.prose("a"), uses_tool("refund"), [each])
+
+    journal.deny(RUN, (await suspension(start(refund)))["a"])
+    assert "denied" in await start(tool(refund.function))
+    assert done == []

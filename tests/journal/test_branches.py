@@ -3,6 +3,7 @@
 import asyncio
 import random
 from contextvars import copy_context
+from functools import partial
 
 import pytest
 
@@ -270,3 +271,18 @@ async def test_concurrent_runs_share_one_file(journal):
     names = [f"run {n}" for n in range(40)]
     assert await asyncio.gather(*(agent.run(n, journal=journal, run_id=n) for n in names)) == names
     assert {(run.run_id, run.status) for run in journal.list()} == {(n, "finished") for n in names}
+
+
+@pytest.mark.parametrize("order", ["bac", "cab", "cba", "acb"])
+async def test_a_loop_of_nameless_steps_in_another_order_is_refused(journal, order):
+    crash, charged = Crash(journal), []
+
+    async def body(agent):
+        for item in order if crash.is_over else "ab":
+            await agent.step("charge", partial(charged.append, item))
+        await crash()
+
+    await crash.of(attempt(journal, body))
+    with pytest.raises(FoomtimeResumeError, match="as an argument"):
+        await attempt(journal, body)
+    assert charged == ["a", "b"]

@@ -156,3 +156,22 @@ async def test_a_replay_ends_where_the_recording_does(journal):
     with pytest.raises(FoomtimeResumeError, match="no more of the step 'pay'"):
         await replay(program(body), journal=journal)
     assert done == [1]
+
+
+async def test_a_call_that_middleware_once_refused_does_not_run_behind_the_models_back(journal):
+    crash, done = Crash(journal), []
+
+    async def guard(ctx, args, next):
+        return await next(ctx, args) if crash.is_over else "refused"
+
+    def refund(item: str) -> None:
+        done.append(item)
+
+    async def body(agent):
+        await agent.prose("7")
+        await crash()
+
+    await crash.of(attempt(journal, body, uses_tool("refund"), [refund], middleware=[guard]))
+    with pytest.raises(FoomtimeResumeError, match="would now call refund"):
+        await attempt(journal, body, uses_tool("refund"), [refund], middleware=[guard])
+    assert done == []

@@ -1,6 +1,7 @@
 import asyncio
 import subprocess
 import sys
+import time
 import uuid
 from dataclasses import dataclass
 from datetime import date
@@ -494,3 +495,44 @@ def test_a_run_with_no_journal_imports_none_of_it():
         "print([m for m in sys.modules if 'journal' in m or 'durable' in m or 'sqlite' in m])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+async def test_an_exception_that_middleware_handled_is_no_cut_off(journal):
+    crash, runs = Crash(journal), []
+
+    async def soften(ctx, args, next):
+        try:
+            return await next(ctx, args)
+        except ConnectionError as error:
+            return f"down: {error}"
+
+    def refund(item: str) -> str:
+        runs.append(item)
+        raise ConnectionError("reset")
+
+    async def body(agent):
+        answer = await agent.prose("7")
+        await crash()
+        return answer
+
+    await crash.of(attempt(journal, body, uses_tool("refund"), [refund], middleware=[soften]))
+    resumed = attempt(journal, body, ScriptedModel([]), [refund], middleware=[soften])
+    assert (await resumed, runs) == ("down: reset", ["7"])
+
+
+async def test_a_thread_that_finished_after_its_timeout_times_out_again(journal):
+    crash, done = Crash(journal), []
+
+    def slow():
+        time.sleep(0.6)
+        done.append("slow")
+
+    async def body(agent):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(agent.step("slow", slow), 0.3)
+        await agent.step("report", done.append, "report")
+        await crash()
+
+    await crash.of(attempt(journal, body))
+    await attempt(journal, body)
+    assert done == ["slow", "report"]

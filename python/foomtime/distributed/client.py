@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Generator
+from contextlib import suppress
 from typing import Any, Generic, TypeVar, Unpack, overload
 
 import msgspec
-from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -260,6 +261,9 @@ class RemoteRun(Generic[T]):
     async def resume(self) -> None:
         """Have a worker take it up again, from wherever it stopped."""
         row = await self._row()
+        if row.info.status == "cancelled":  # its workflow may still be closing, and miss a signal
+            with suppress(WorkflowFailureError, RPCError):
+                await self._client.temporal.get_workflow_handle(_workflow_id(row)).result()
         if row.info.status != "finished":
             await asyncio.to_thread(self._journal.mark, self.run_id, "queued")
             await self._client.temporal.start_workflow(
@@ -279,7 +283,7 @@ class RemoteRun(Generic[T]):
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:  # it has ended already
                 raise
-        if row.info.status in ("suspended", "blocked"):
+        if row.info.status in ("queued", "suspended", "blocked"):
             await asyncio.to_thread(self._journal.mark, self.run_id, "cancelled")
 
     async def _row(self) -> RunRow:

@@ -154,6 +154,7 @@ class History:
             case r.Forgotten():
                 for each in entry.walk():
                     each.forgotten = each.optional = True
+                entry.stands = False
 
     def _mark(self, id: str, moment: int, batch: int) -> None:
         self._marks.pop((id, moment), None)
@@ -208,7 +209,9 @@ _CUT_OFF = ("max_tokens", "context_full")
 
 
 def _ends_again(entry: Recorded) -> bool:
-    return entry.outcome is not None or bool(entry.stands and entry.failure and entry.failure.error)
+    if entry.stands and entry.failure is not None:
+        return entry.failure.error is not None
+    return entry.outcome is not None
 
 
 def usage_of(entries: Iterable[Recorded]) -> AgentUsage:

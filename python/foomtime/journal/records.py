@@ -63,8 +63,8 @@ class Opened(_OfEntry):
     """How long its task had been away from the journal, in seconds."""
     caps: tuple[str, ...] = ()
     """Names for the caps of scopes that it was under."""
-    tools: str = ""
-    """A digest of the tools and the return type that a turn offered."""
+    check: str = ""
+    """A digest that is no part of the key: of a turn's tools and type, or of a step's closure."""
 
 
 class Reserved(_OfEntry):

@@ -35,9 +35,11 @@ class SQLite(Database):
             if not os.path.isfile(path):
                 raise FoomtimeConfigError(f"There is no journal file at {path}.")
             # Reading a WAL file makes two more beside it, which a read-only folder does not allow.
-            sealed = not os.access(Path(path).parent, os.W_OK) and not os.path.exists(path + "-wal")
+            self._sealed = not (
+                os.access(Path(path).parent, os.W_OK) or os.path.exists(f"{path}-wal")
+            )
             self._connection = sqlite3.connect(
-                f"{Path(path).as_uri()}?{'immutable=1' if sealed else 'mode=rw'}",
+                f"{Path(path).as_uri()}?{'immutable=1' if self._sealed else 'mode=rw'}",
                 _BUSY_SECONDS,
                 isolation_level=None,
                 uri=True,
@@ -112,6 +114,8 @@ class SQLite(Database):
         try:
             descriptor = os.open(path, os.O_CREAT | os.O_RDWR, _OWNER_ONLY)
         except OSError as error:
+            if self._sealed:
+                return True
             raise unusable(self.name, error) from error
         if not _try_lock(descriptor):
             os.close(descriptor)

@@ -20,7 +20,8 @@ from foomtime.journal.database import Database, connect
 
 T = TypeVar("T")
 Access = Literal["read", "write", "create", "append"]
-"""`create` may make the file. An `append` never raises by itself, so several share a commit."""
+"""`create` may make the file. An `append` locks no other writer's rows, and raises no error of
+its own."""
 
 
 class _Task(NamedTuple):
@@ -89,9 +90,9 @@ class Store:
         task = self._tasks.get()
         while task.work is not None:
             group, following = [task], None
-            while task.access == "append" and not self._tasks.empty():
+            while self._can_share(task) and not self._tasks.empty():
                 following = self._tasks.get()
-                if following.access != "append":
+                if not self._can_share(following):
                     break
                 group.append(following)
                 following = None
@@ -100,11 +101,17 @@ class Store:
         self._disconnect()
         task.outcome.set_result(None)
 
+    def _can_share(self, task: _Task) -> bool:
+        """Where rows are locked, two groups that took runs from each other could deadlock."""
+        if task.access == "create":
+            return self._database is not None and not self._database.row_lock
+        return task.access == "append"
+
     def _transact(self, group: list[_Task]) -> None:
         access = group[0].access
         try:
             database = self._begin(access)
-            results = [task.work(database) for task in group if task.work]
+            results = [_attempt(task, database, len(group) > 1) for task in group]
             database.change("COMMIT")
         except BaseException as error:
             self._undo()
@@ -112,7 +119,10 @@ class Store:
                 task.outcome.set_exception(error)
         else:
             for task, result in zip(group, results, strict=True):
-                task.outcome.set_result(result)
+                if isinstance(result, FoomtimeError):
+                    task.outcome.set_exception(result)
+                else:
+                    task.outcome.set_result(result)
 
     def _begin(self, access: Access) -> Database:
         if self._database is not None:
@@ -140,6 +150,23 @@ class Store:
     @classmethod
     def _forget_all(cls) -> None:
         cls._open, cls._registry = {}, threading.Lock()
+
+
+def _attempt(task: _Task, database: Database, in_company: bool) -> Any:
+    """The result of a task, or the error that fails it alone."""
+    assert task.work is not None
+    if task.access == "append" or not in_company:
+        return task.work(database)
+    database.change("SAVEPOINT task")
+    try:
+        result = task.work(database)
+    except FoomtimeError as error:
+        if error.data.get("reason") == "storage":
+            raise
+        database.change("ROLLBACK TO task")
+        result = error
+    database.change("RELEASE task")
+    return result
 
 
 if hasattr(os, "register_at_fork"):

@@ -186,7 +186,7 @@ class Writer:
         for waiter in self._waiters:
             waiter.cancel()
         if self._opening or self._locked:
-            self._store.submit(self._unlock, "read")
+            self._store.submit(self._unlock, "append")
         return asyncio.wrap_future(self._store.release())
 
     def _unlock(self, database: Database) -> None:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class AgentLike(Protocol):
+class RunsPrompts(Protocol):
     """An `Agent`."""
 
     async def run(self, prompt: Any) -> str: ...
@@ -30,7 +30,7 @@ async def resume_run(program: type[HasMain[T]], **options: Unpack[RunOptions]) -
 @overload
 async def resume_run(program: HasMain[T], **options: Unpack[RunOptions]) -> T: ...
 @overload
-async def resume_run(program: AgentLike, **options: Unpack[RunOptions]) -> str: ...
+async def resume_run(program: RunsPrompts, **options: Unpack[RunOptions]) -> str: ...
 async def resume_run(program: Any, **options: Unpack[RunOptions]) -> Any:
     """Resume `run_id` of `journal`, with the input, model name and limits that it last had."""
     journal, run_id = options.get("journal"), options.get("run_id")

@@ -50,7 +50,7 @@ class Step(Job[T]):
         self._is_async = is_async(function)
         self.entry: StepEntry | None = None
         if outer.run.entry is not None:
-            self.entry = outer.run.entry.step(name, path, arguments, on_resume, returns or function)
+            self.entry = outer.run.entry.step(name, path, function, arguments, on_resume, returns)
         span = outer.span and outer.span.child(self.account, "method", name)
         accounts = (*outer.accounts, self.account)
         self.frame = replace(outer, job=self, accounts=accounts, span=span, method=None)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 from foomtime.errors import FoomtimeInputError
 from foomtime.runtime.entry import HasMain, run_program
 from foomtime.runtime.program import NO_INPUT
-from foomtime.runtime.resume import AgentLike, resume_run
+from foomtime.runtime.resume import RunsPrompts, resume_run
 from foomtime.runtime.run import RunOptions
 from foomtime.testing.scripted import ScriptedModel, override
 
@@ -26,7 +26,7 @@ async def replay(
 async def replay(program: HasMain[T], input: object = ..., **options: Unpack[RunOptions]) -> T: ...
 @overload
 async def replay(
-    program: AgentLike, input: object = ..., *, returns: Any = ..., **options: Unpack[RunOptions]
+    program: RunsPrompts, input: object = ..., *, returns: Any = ..., **options: Unpack[RunOptions]
 ) -> Any: ...
 async def replay(program: Any, input: object = NO_INPUT, **options: Any) -> Any:
     """Run `program` against the record in `journal`, with no model, no effect and no write.

@@ -50,6 +50,8 @@ class _Effect(Entry):
             if recorded is not None and recorded.is_closed:
                 self._book(recorded)
             if recorded is not None and recorded.outcome is not None:
+                if recorded.stands and recorded.failure:  # it finished after it was cancelled
+                    await self._fail_again(recorded, recorded.failure)
                 await recorder.pacer.wait_for((self.id, ENDING))
                 return self._restored(recorded.outcome)
             await self._get_approval()
@@ -80,7 +82,9 @@ class _Effect(Entry):
     async def _get_clearance(self) -> None:
         recorded, recorder = self.recorded, self.recorder
         if recorded and recorded.entered and not (recorded.stands or recorder.is_replay):
-            return recorder.check()  # held back, it would wait for the entries inside itself
+            if not recorded.children:  # held back, it would wait for the entries inside itself
+                await recorder.pacer.wait_for_all()
+            return recorder.check()
         await self.go_live()
         if recorded is not None and recorded.is_cut_off:
             recorder.halt(recorder.cut_off([recorded]))
@@ -99,13 +103,12 @@ class _Effect(Entry):
             await self.record(records.Returned(self.id, error=values.store_error(error)))
             raise
         except BaseException as error:
-            if (late := late_result(error)) is None:
-                self.fail(error)
-                raise
-            with suppress(FoomtimeConfigError):
-                stored = values.store(late[0], self.returns, exactly=self.is_typed)
-                self.recorder.writer.add(records.Returned(self.id, stored))
-                self.recorder.writer.flush_soon()
+            if (late := late_result(error)) is not None:
+                with suppress(FoomtimeConfigError):
+                    stored = values.store(late[0], self.returns, exactly=self.is_typed)
+                    self.recorder.writer.add(records.Returned(self.id, stored))
+                    self.recorder.writer.flush_soon()
+            self.fail(error)
             raise
         try:
             stored = values.store(result, self.returns, exactly=self.is_typed)
@@ -154,19 +157,23 @@ class StepEntry(_Effect):
         recorder: Recorder,
         name: str,
         path: tuple[str, ...],
+        function: Callable[..., Any],
         arguments: tuple[object, ...],
         on_resume: OnResume,
         returns: Returns,
     ) -> None:
         content = canonical(arguments)
         super().__init__(recorder, name)
-        self.on_resume, self.returns = on_resume, returns
+        self.on_resume, self.returns = on_resume, returns or function
         self.is_opaque = not arguments and on_resume != "rerun"
+        self.check = values.closure_digest(function) if self.is_opaque else ""
         self._content = (path, name, content)
+        # Of the arguments, only numbers are stored: text or an object may be a credential.
+        shown = ", ".join(str(each) if type(each) in (int, float) else "…" for each in arguments)
+        self._detail = detail(f"{shown} in {'/'.join(path)}".strip() if path else shown)
 
     async def perform(self, work: Work) -> Any:
-        # The arguments are only digested: they may be a client, or a credential.
-        await self.claim(self._key(*self._content), "/".join(self._content[0]))
+        await self.claim(self._key(*self._content), self._detail)
         return await self._perform(work)
 
 
@@ -196,7 +203,7 @@ class _Call(_Effect):
                 self.recorder.writer.add(records.Forgotten(recorded.id))
                 self.recorder.reach(recorded)
             self._become(recorded, call_id, key, about)
-            return await self._perform(work)
+            return await self._perform(partial(self._as_approved, work))
         finally:
             self.close()
 
@@ -208,10 +215,10 @@ class _Call(_Effect):
 
     async def _get_approval(self) -> None:
         shown, recorded = self._shown, self.recorded
-        if shown is None or (recorded is not None and recorded.is_closed):
-            return
         if recorded is not None and recorded.decision is not None:
             reason = recorded.decision.denial
+        elif shown is None or (recorded is not None and recorded.is_closed):
+            return
         else:
             await self._get_clearance()
             await self.record(records.Asked(self.id, shown, digest(self._arguments)))
@@ -223,7 +230,23 @@ class _Call(_Effect):
                 await self.record(records.Decided(self.id, reason))
         if reason is not None:
             raise denial(self.name, reason)
-        check_unchanged(self.name, shown, self._arguments)
+
+    async def _get_clearance(self) -> None:
+        if isinstance(self.parent, TurnEntry) and not self.parent.closed and not self._has_begun():
+            self.parent.check_new_call(self.name)
+        await super()._get_clearance()
+
+    def _has_begun(self) -> bool:
+        return self.recorded is not None and (self.recorded.entered or self.recorded.stands)
+
+    async def _as_approved(self, work: Work) -> Any:
+        if self._shown is not None:
+            try:
+                check_unchanged(self.name, self._shown, self._arguments)
+            except FoomtimeConfigError:
+                self.recorder.writer.add(records.Reopened(self.id))
+                raise
+        return await work()
 
 
 async def call_tool(
@@ -269,7 +292,7 @@ def _id_in_turn(turn: TurnEntry, name: str, as_sent: str) -> str:
     with suppress(ValueError):  # text that was mended
         content = msgspec.json.decode(as_sent)
     stem = digest(turn.id, name, content)
-    turn.calls[stem] += 1
+    turn.calls[stem] = turn.calls.get(stem, 0) + 1
     call_id = stem if turn.calls[stem] == 1 else digest(stem, turn.calls[stem])
     if turn.is_delegated and turn.recorded is not None:
         _remind(turn, turn.recorded, name, call_id)
@@ -287,7 +310,7 @@ def _remind(turn: TurnEntry, recorded: Recorded, name: str, call_id: str) -> Non
         if turn.recorder.matcher.is_unclaimed(call)
     }
     if untold:
-        turn.told.update(untold)
+        turn.told |= frozenset(untold)
         raise ToolError(ALREADY_CALLED.format(calls="\n".join(untold.values())))
 
 

@@ -28,10 +28,12 @@ class Entry:
     closed = False
     is_opaque = False
     """Its content does not say what it works on: a step with no arguments."""
+    check = ""
     _known: asyncio.Event | None = None
     _waits = 0
     """Its open entries, and its own waits for the journal. It is at work while there are none."""
-    _built_on_failures = False
+    inner: Strand | None = None
+    """The strand of its own body, where that goes on after failures."""
 
     def __init__(self, recorder: Recorder, name: str, strand: Strand | None = None) -> None:
         if recorder.closed or asyncio._get_running_loop() is not recorder.loop:
@@ -85,14 +87,13 @@ class Entry:
     def _key(self, *content: object) -> str:
         return digest(self.parent.id if self.parent else self.recorder.uid, self.kind, *content)
 
-    async def claim(
-        self, key: str, detail: str, caps: tuple[str, ...] = (), tools: str = ""
-    ) -> None:
+    async def claim(self, key: str, detail: str, caps: tuple[str, ...] = ()) -> None:
         """Become the recorded entry that this one repeats, or a new one."""
         after = await self._after()
+        self.place.is_in_use = False
         matcher = self.recorder.matcher
         recorded = await matcher.match(self, key, after) if self.recorder.is_resuming else None
-        self._become(recorded, key, key, detail, after, caps, tools)
+        self._become(recorded, key, key, detail, after, caps)
 
     def _become(
         self,
@@ -102,14 +103,13 @@ class Entry:
         detail: str,
         after: str = "",
         caps: tuple[str, ...] = (),
-        tools: str = "",
     ) -> None:
         recorder = self.recorder
         if recorded is None:
             self.id, parent = recorder.matcher.new_id(stem), self.parent.id if self.parent else ""
             idle = round(self._idle, 2)
             opened = records.Opened(
-                self.id, self.kind, key, parent, self.name, detail, after, idle, caps, tools
+                self.id, self.kind, key, parent, self.name, detail, after, idle, caps, self.check
             )
             recorder.open(opened)
         else:
@@ -118,16 +118,17 @@ class Entry:
             recorder.pacer.reach((self.id, OPENING))
         if recorder.is_resuming:
             recorder.matcher.places[self.id] = self.next_place
+        self.place.is_in_use = False
         self.place = self.next_place  # lets go of the entries before it
         if self._known is not None:
             self._known.set()
 
     def record(self, record: records.Record) -> asyncio.Future[None]:
         """Store something that a resume must come to again. Await it before acting on it."""
-        if self.recorder.failures and not self._built_on_failures:
-            self._built_on_failures = True
-            passed = []
-            for strand, seen in self.strand.lineage(self.seen):
+        if self.recorder.failures:
+            passed, inner = [], self.inner
+            start, known = (inner, len(inner.failures)) if inner else (self.strand, self.seen)
+            for strand, seen in start.lineage(known):
                 passed += strand.failures[strand.passed : seen]
                 strand.passed = max(strand.passed, seen)
             if passed:
@@ -141,7 +142,8 @@ class Entry:
         if recorder.is_resuming:
             entry: Entry | None = self
             while entry is not None:
-                if (recorded := entry.recorded) and recorded.stands and recorded.failure:
+                recorded = None if entry.closed else entry.recorded
+                if recorded and recorded.stands and recorded.failure:
                     await entry._fail_again(recorded, recorded.failure)
                 entry = entry.parent
             if recorder.is_replay:
@@ -198,6 +200,8 @@ class Entry:
     def close(self) -> None:
         if not self.closed:
             self.closed = True
+            if not self.id:
+                self.place.is_in_use = False
             self.strand.since = time.monotonic()
             self._wait(1)
             if self.parent is not None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from typing import TYPE_CHECKING, NoReturn
 
 from foomtime.errors import FoomtimeResumeError
@@ -26,10 +26,12 @@ class _Twins:
 
     def __init__(self) -> None:
         self.count = 0
-        self.unclaimed: dict[str, Recorded] = {}
+        self.unclaimed: OrderedDict[str, Recorded] = OrderedDict()
         self.by_place: dict[str, deque[Recorded]] = defaultdict(deque)
         self.taken_from: set[str] = set()
         """The places whose entry went to a task that stood elsewhere."""
+        self.misdealt: set[str] = set()
+        """The closures whose entry went to a step that had another."""
         self.firsts = 0
         """How many were the first entry of their task."""
 
@@ -47,6 +49,20 @@ class _Twins:
         self.by_place[recorded.opened.after].remove(recorded)
         return recorded
 
+    def is_in_doubt(self, entry: Entry, after: str) -> bool:
+        """Whether the place may mislead, for an entry whose content says nothing of its work."""
+        here = self.by_place.get(after, ())
+        if after in self.taken_from or entry.check in self.misdealt:  # its own has gone
+            return True
+        if after.endswith(UNKNOWN) and after in self.by_place:
+            return len(here) != 1
+        # Tasks that each begin with it and then repeat it may be a pool, where the place before
+        # it is another item's. Then only the old order shows that the items fell as they did.
+        if 1 < self.firsts < self.count and "/" not in after:
+            repeats = (r for r in self.unclaimed.values() if "/" not in r.opened.after)
+            return next(repeats, None) is not next(iter(here), None)
+        return False
+
 
 class Matcher:
     def __init__(self, history: History, reachable: dict[str, Recorded]) -> None:
@@ -55,19 +71,16 @@ class Matcher:
         for recorded in reachable.values():
             self._twins[recorded.opened.key].add(recorded)
         self._strangers: Counter[str] = Counter()
-        self._uses: Counter[str] = Counter()
+        self._uses: dict[str, int] = {}
         self.places: dict[str, Place] = {}
         """The place after each entry that has been claimed."""
 
     def new_id(self, stem: str) -> str:
         while True:
-            self._uses[stem] += 1
-            id = stem if self._uses[stem] == 1 else f"{stem}-{self._uses[stem]}"
+            uses = self._uses[stem] = self._uses.get(stem, 0) + 1
+            id = stem if uses == 1 else f"{stem}-{uses}"
             if id not in self._entries:
                 return id
-
-    def has_unclaimed(self, key: str) -> bool:
-        return key in self._twins and bool(self._twins[key].unclaimed)
 
     def is_unclaimed(self, recorded: Recorded) -> bool:
         twins = self._twins.get(recorded.opened.key)
@@ -84,12 +97,12 @@ class Matcher:
         if twins is None:
             return None
         here = twins.by_place.get(after)
-        if entry.is_opaque and self._is_in_doubt(twins, after, here[0] if here else None):
+        if entry.is_opaque and twins.is_in_doubt(entry, after):
             self._refuse(entry)
         if here:
+            if here[0].opened.check != entry.check:
+                twins.misdealt.add(here[0].opened.check)
             return twins.take(here[0])
-        if after in twins.taken_from and entry.is_opaque:
-            self._refuse(entry)
         self._strangers[key] += 1
         if twins.count == 1:
             await self._wait_for_its_task(entry, key, twins)
@@ -104,17 +117,6 @@ class Matcher:
             return None
         twins.taken_from.add(recorded.opened.after)
         return twins.take(recorded)
-
-    def _is_in_doubt(self, twins: _Twins, after: str, here: Recorded | None) -> bool:
-        """Whether the place may mislead, for an entry whose content says nothing of its work."""
-        if after.endswith(UNKNOWN) and after in twins.by_place:
-            return here is None or len(twins.by_place[after]) > 1
-        # Tasks that each begin with it and then repeat it may be a pool, where the place before
-        # it is another item's. Then only the old order shows that the items fell as they did.
-        if 1 < twins.firsts < twins.count and "/" not in after:
-            repeats = (r for r in twins.unclaimed.values() if "/" not in r.opened.after)
-            return next(repeats, None) is not here
-        return False
 
     async def _wait_for_its_task(self, entry: Entry, key: str, twins: _Twins) -> None:
         recorder, began = entry.recorder, time.monotonic()

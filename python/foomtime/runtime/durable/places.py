@@ -13,11 +13,15 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Any
 
+from foomtime.runtime.job import Job
+
 if TYPE_CHECKING:
     from foomtime.runtime.durable.entry import Entry
     from foomtime.runtime.durable.recorder import Recorder
 
 _MAIN, _INSIDE = "main", ""
+_JOB = Job._supervise.__qualname__
+"""The task of a turn, a step or a run, which enters its own entry."""
 UNKNOWN = "?"
 """The segment of a task that was not made through the loop's factory, so has no number."""
 
@@ -25,7 +29,7 @@ UNKNOWN = "?"
 class Place:
     """Just after `entry`, or `segment` further than `before`."""
 
-    __slots__ = ("before", "branches", "entry", "segment", "started", "strand")
+    __slots__ = ("before", "branches", "entry", "is_in_use", "segment", "started", "strand")
 
     def __init__(self, entry: Entry | None, before: Place | None = None, segment: str = "") -> None:
         self.entry = entry
@@ -33,6 +37,8 @@ class Place:
         self.segment = segment
         self.strand: Strand | None = None
         """Whoever stands here."""
+        self.is_in_use = False
+        """An entry was made from here, and has yet to look for its record."""
         self.started: dict[str, int] = {}
         self.branches: dict[str, Place] = {}
 
@@ -63,7 +69,7 @@ class Place:
         """Whether no more entries will be made from here."""
         strand = self.strand
         if strand is None or strand.task is None:
-            return strand is None
+            return strand is None and not self.is_in_use
         return strand.task.done() or _waits_for_work(strand.task)
 
 
@@ -111,7 +117,7 @@ class Strand:
         """How many of its parent's failures came before it."""
 
     def move_to(self, place: Place) -> None:
-        self.place.strand = None
+        self.place.strand, self.place.is_in_use = None, True
         self.place, place.strand = place, self
 
     def spawn(self, function_name: str) -> Strand:
@@ -188,8 +194,10 @@ class _TaskFactory:
 
     def __call__(self, loop: asyncio.AbstractEventLoop, coro: Any, **options: Any) -> Any:
         creator, strand = _strand.get(), None
-        if creator is not None and options.get("context") is None and not creator.recorder.closed:
-            strand = creator.spawn(getattr(coro, "__qualname__", "task"))
+        name = getattr(coro, "__qualname__", "task")
+        is_ours = name != _JOB and options.get("context") is None
+        if is_ours and creator is not None and not creator.recorder.closed:
+            strand = creator.spawn(name)
             context = copy_context()
             context.run(_strand.set, strand)
             if self.previous is not None:  # which may not take a context

@@ -65,7 +65,7 @@ class Recorder:
         self.is_resuming = bool(history.entries) or self.is_replay
         if self.is_replay:
             for recorded in history.entries.values():
-                recorded.stands = recorded.failure is not None and recorded.outcome is None
+                recorded.stands |= recorded.failure is not None and recorded.outcome is None
         reachable = self.unreached = history.reachable()
         self.matcher = Matcher(history, reachable)
         idle = max((each.opened.idle for each in reachable.values()), default=0)
@@ -215,6 +215,15 @@ class Recorder:
             "program is only slow to get there, raise the journal's patience.",
             reason="drift",
             entries=tuple(map(describe, tops.values())),
+        )
+
+    def diverged(self, turn: Recorded, tool_name: str) -> FoomtimeResumeError:
+        return FoomtimeResumeError(
+            f"The run {self.run_id!r} would now call {tool_name} in a way that it did not before, "
+            f"in {_named(turn)}, whose later replies are recorded. Its middleware or its "
+            "parameters have changed. Undo that, or use `foomtime runs resolve --forget`.",
+            reason="drift",
+            entries=(describe(turn),),
         )
 
     def cut_off(self, entries: list[Recorded]) -> FoomtimeResumeError:

@@ -86,11 +86,12 @@ class RunEntry(Entry):
         self,
         name: str,
         path: tuple[str, ...],
+        function: Callable[..., Any],
         arguments: tuple[object, ...],
         on_resume: OnResume,
         returns: values.Returns,
     ) -> effects.StepEntry:
-        return effects.StepEntry(self.recorder, name, path, arguments, on_resume, returns)
+        return effects.StepEntry(self.recorder, name, path, function, arguments, on_resume, returns)
 
     def route(
         self,
@@ -259,7 +260,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         if (error := queue.pop()) is not None and id(error) not in seen:
             seen.add(id(error))
             yield error
-            queue += (error.__cause__, error.__context__, *getattr(error, "exceptions", ()))
+            queue += (error.__cause__, *getattr(error, "exceptions", ()))
 
 
 def summary_of(error: BaseException | None) -> str | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakKeyDictionary
@@ -53,6 +52,9 @@ def _shape_of(subject: Schema[Any] | Toolbox | None) -> str:
 
 class TurnEntry(Entry):
     kind = "turn"
+    is_delegated = False
+    told: frozenset[str] = frozenset()
+    """The recorded calls that its harness has been reminded of."""
     _exchanges = 0
     _untold: tuple[str, ...] = ()
     """What it replayed, which a harness that owns its loop has not seen."""
@@ -68,10 +70,7 @@ class TurnEntry(Entry):
     ) -> None:
         super().__init__(recorder, label or turn.kind)
         self.turn = turn
-        self.calls: Counter[str] = Counter()
-        self.is_delegated = False
-        self.told: set[str] = set()
-        """The recorded calls that its harness has been reminded of."""
+        self.calls: dict[str, int] = {}
         self._prompt, self._path = prompt, path
         self._before: TurnEntry | None = turn.conversation.entry
         turn.conversation.entry = self
@@ -92,12 +91,12 @@ class TurnEntry(Entry):
             self._path, self.name, turn.kind, before and before.id, system, self._prompt
         )
         caps = recorder.spending.narrower(turn.allowance.caps)
-        tools = _shape_of(turn.frame.run.toolbox) + _shape_of(turn.schema)
+        self.check = _shape_of(turn.frame.run.toolbox) + _shape_of(turn.schema)
         about = detail(parts_text(self._prompt))
-        await self.claim(key, about, recorder.spending.names(caps, key) if caps else (), tools)
-        places.enter(self)
+        await self.claim(key, about, recorder.spending.names(caps, key) if caps else ())
+        self.inner = places.enter(self)
         if (recorded := self.recorded) is not None:
-            if recorder.is_replay and recorded.opened.tools != tools:
+            if recorder.is_replay and recorded.opened.check != self.check:
                 recorder.halt(changed(f"{self} ({about}) has other tools, or another return type"))
             recorder.spending.charge(caps, recorded)
             for spent in recorded.spends:
@@ -171,6 +170,12 @@ class TurnEntry(Entry):
             self._streamed = output.mark()
         return reply
 
+    def check_new_call(self, name: str) -> None:
+        """Refuse an effect that the recorded replies after it know nothing of."""
+        recorded = self.recorded
+        if recorded and not recorded.forgotten and self.turn.gate.steps < len(recorded.replies):
+            self.recorder.halt(self.recorder.diverged(recorded, name))
+
     def _end_with(self, error: Exception) -> NoReturn:
         self.turn.stop(error)
         raise asyncio.CancelledError
@@ -180,6 +185,9 @@ class TurnEntry(Entry):
             self.fail(error, "".join(self.turn.output.chunks[self._streamed :]))
         self.close()
         del self.turn, self._prompt
+        if self.inner is not None:
+            self.inner.place.strand = None
+            self.inner = None
 
 
 class _RecordedGate(Gate):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from hashlib import blake2b
 from typing import Any, TypeAlias
 
@@ -56,6 +56,17 @@ def canonical(value: object) -> bytes:
 
 def digest(*content: object) -> str:
     return blake2b(canonical(content), digest_size=12).hexdigest()
+
+
+def closure_digest(function: Callable[..., Any]) -> str:
+    """Of the texts and numbers that a function carries, which often name the item it works on."""
+    carried = [*(getattr(function, "__defaults__", None) or ())]
+    if isinstance(function, partial):
+        carried += (*function.args, *function.keywords.values())
+    for cell in getattr(function, "__closure__", None) or ():
+        with suppress(ValueError):  # not yet assigned
+            carried.append(cell.cell_contents)
+    return digest([each for each in carried if type(each) in (str, int)])[:8]
 
 
 def detail(text: str) -> str:
