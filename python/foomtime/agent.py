@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import Any, TypeVar, Unpack, overload
 
 from msgspec import Struct
@@ -166,6 +167,24 @@ class Agent:
     ) -> Any:
         """`run` for sync code."""
         return run_sync(lambda: self.run(prompt, returns, **options))
+
+    async def stream(self, prompt: Prompt, **options: Unpack[RunOptions]) -> AsyncGenerator[str]:
+        """A run's text as it comes. Closing the iterator or cancelling its reader stops it."""
+        texts: asyncio.Queue[str | None] = asyncio.Queue()
+
+        def on_token(token: LLMToken) -> None:
+            if token.kind == "text":
+                texts.put_nowait(token.text)
+
+        run = asyncio.create_task(self.run(prompt, on_token=on_token, **options))
+        run.add_done_callback(lambda _: texts.put_nowait(None))
+        try:
+            while (text := await texts.get()) is not None:
+                yield text
+            await run
+        finally:
+            if run.cancel():
+                await asyncio.wait([run])
 
     def as_tool(self, name: str | None = None, **options: Unpack[ToolOptions]) -> Tool[..., Any]:
         """This agent as a tool that takes `input`. Each call is a nested run."""

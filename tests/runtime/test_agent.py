@@ -194,3 +194,25 @@ async def test_memory_is_not_fooled_by_a_reused_business_value():
 def test_a_wrong_part_is_named(part):
     with pytest.raises(FoomtimeConfigError, match=next(iter(part))):
         Agent(**part)
+
+
+async def test_a_stream_gives_text_and_errors_and_stops_with_its_reader():
+    adder, _ = agent([["a", ADD], ["b", ValueError()]])
+    texts = []
+    with pytest.raises(ValueError):
+        async for text in adder.stream("Go"):
+            texts.append(text)
+    assert texts == ["a", "b"]
+
+    stopped = []
+
+    async def stall() -> None:
+        try:
+            await forever()
+        finally:
+            stopped.append(True)
+
+    stream = Agent(model=ScriptedModel([["a", call("stall")]]), tools=[stall]).stream("Go")
+    assert await anext(stream) == "a"
+    await stream.aclose()
+    assert stopped

@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from foomtime import (
     Agent,
     FoomtimeBudgetExceededError,
+    FoomtimeConfigError,
     FoomtimeTimeoutError,
     Program,
     ToolContext,
@@ -225,3 +227,16 @@ async def test_a_nested_agent_has_its_callers_model_and_counts_depth_from_itself
     model = ScriptedModel([call("inner", {"input": "x"}), "nested", "done"])
     assert await run_program(Host, on_event=events.append) == "done"
     assert len({id(event) for event in events}) == len(events)
+
+
+@pytest.mark.parametrize(
+    ("business", "needed"), [(str, True), (dict[str, int], True), (str | None, False)]
+)
+async def test_a_declared_context_is_required(business, needed):
+    class Typed(Program[business]):
+        async def main(self):
+            return self.agent.context.business
+
+    assert await run_program(Typed, context="given") == "given"
+    with pytest.raises(FoomtimeConfigError, match="context=") if needed else nullcontext():
+        assert await run_program(Typed) is None

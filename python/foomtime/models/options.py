@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import inspect
 import math
+from base64 import b64encode
 from collections.abc import Mapping
 from typing import Any, TypedDict
-from urllib.parse import urlsplit
+from urllib.parse import unquote_to_bytes, urlsplit
 
 import msgspec
 
@@ -84,3 +85,12 @@ def host_of(url: str) -> str:
     except (ValueError, AttributeError):
         pass
     raise FoomtimeConfigError("A base URL is text such as http://127.0.0.1:8080/v1; check yours.")
+
+
+def without_login(url: str) -> tuple[str, str | None]:
+    """The URL, and its user and password as a header's value, since HTTP clients log URLs."""
+    host, parts = host_of(url), urlsplit(url)
+    if parts.username is None:
+        return url, None
+    login = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
+    return parts._replace(netloc=host).geturl(), f"Basic {b64encode(login).decode()}"

@@ -21,7 +21,7 @@ from foomtime.errors import (
 )
 from foomtime.models.ceiling import DOCUMENT_TOKENS, IMAGE_TOKENS, input_bounds
 from foomtime.models.clients import loop_client, tls_context
-from foomtime.models.options import RemoteOptions, host_of, problem_with
+from foomtime.models.options import RemoteOptions, host_of, problem_with, without_login
 from foomtime.models.port import Model, ModelReply, ModelRequest, ReplyProgress, TokenPrice
 from foomtime.models.price import Pricing
 from foomtime.models.sdk_errors import NO_KEY, translated_errors
@@ -160,8 +160,6 @@ class RemoteModel(Model):
                 raise FoomtimeConfigError(
                     f"The API key for {self.name} has characters that no key has. Copy it again."
                 )
-        if base_url is not None:
-            host_of(base_url)
         headers: Json = {}
         if self._elsewhere:  # The SDKs add these from the environment, whatever the address.
             lines = os.environ.get(f"{variable}_CUSTOM_HEADERS", "").split("\n")
@@ -170,6 +168,15 @@ class RemoteModel(Model):
                 if name.lower() != "authorization":
                     headers[name] = self._sdk.omit
             headers["Authorization"] = f"Bearer {api_key}"
+        if base_url is not None:
+            base_url, login = without_login(base_url)
+            if login is not None:
+                if self._vendor == "openai" and api_key != NO_KEY:
+                    raise FoomtimeConfigError(
+                        f"{self.name} has both an API key and a password in its base URL, and "
+                        "they need the same header. Give one of them."
+                    )
+                headers["Authorization"] = login
         try:
             client = self._new_client(
                 base_url=base_url,

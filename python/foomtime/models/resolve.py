@@ -1,6 +1,10 @@
 """From a `"provider/id"` string to its `Model`."""
 
+import asyncio
+from concurrent.futures import Future
+from contextlib import suppress
 from functools import lru_cache
+from threading import Lock, Thread
 
 from foomtime.config import did_you_mean
 from foomtime.errors import FoomtimeConfigError
@@ -18,6 +22,8 @@ _PROVIDERS = {
 }
 _PREFIXES = (*(f"{provider}/" for provider in _PROVIDERS), "claude-code/")
 
+_one_import_at_a_time = Lock()
+
 
 def names_provider(model: str | None) -> bool:
     """Whether `model` starts with a built-in provider."""
@@ -27,6 +33,28 @@ def names_provider(model: str | None) -> bool:
 def resolve_model(model: str | Model) -> Model:
     """The model that a string names. Models are shared, so that clients and weights are too."""
     return _named(model) if isinstance(model, str) else model
+
+
+async def preload(name: str) -> None:
+    """Import a model's SDK and prices off the event loop, which they would hold for a second."""
+    loaded = _load_in_thread(name)
+    if not loaded.done():
+        await asyncio.wrap_future(loaded)
+
+
+@lru_cache(maxsize=256)
+def _load_in_thread(name: str) -> Future[None]:
+    loaded: Future[None] = Future()
+    loaded.set_running_or_notify_cancel()  # so that no waiter can cancel it for the others
+
+    def load() -> None:
+        # After a failure here, each turn meets it for itself.
+        with _one_import_at_a_time, suppress(Exception):
+            _named(name).price_ceiling(0)
+        loaded.set_result(None)
+
+    Thread(target=load, name="foomtime-import").start()
+    return loaded
 
 
 @lru_cache(maxsize=256)

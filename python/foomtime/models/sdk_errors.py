@@ -39,8 +39,15 @@ def translated_errors(
         key = getattr(client, "api_key", None) or getattr(client, "auth_token", None) or ""
         if key == NO_KEY and failure.data.get("reason") == "auth":
             failure.args = (f"{failure} No key was sent to this address: pass api_key=.",)
-        if len(key) >= _SHORTEST_SECRET and key in f"{error} {failure}":  # Some servers quote it.
-            failure.args = (str(failure).replace(key, "[API key]"),)
+        authorization = client.default_headers.get("Authorization")
+        secrets = (key, authorization.rpartition(" ")[2] if isinstance(authorization, str) else "")
+        # Some servers quote the credential, and error trackers walk the whole chain.
+        quoted = [s for s in secrets if len(s) >= _SHORTEST_SECRET and s in f"{error} {failure}"]
+        for secret in quoted:
+            for each in (error, failure):
+                each.args = (str(each).replace(secret, "[API key]"),)
+        if quoted:
+            vars(error).update(dict.fromkeys(vars(error).keys() & {"message", "body"}, ""))
             raise failure from None
         if failure is error:
             raise

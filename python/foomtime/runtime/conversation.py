@@ -12,7 +12,7 @@ from foomtime.errors import FoomtimeConfigError
 from foomtime.extras import import_extra
 from foomtime.harness import HarnessSession, HarnessSessionOptions, ModelSession, OpenSession
 from foomtime.models import Model
-from foomtime.models.resolve import DEFAULT_MODEL, names_provider
+from foomtime.models.resolve import DEFAULT_MODEL, names_provider, preload
 from foomtime.runtime.frame import log_failure
 from foomtime.runtime.toolbox import Toolbox
 
@@ -61,6 +61,8 @@ class Conversation:
 
     async def open(self) -> HarnessSession:
         if self.session is None:
+            if self._open is ModelSession and isinstance(self.options.model, str):
+                await preload(self.options.model)
             return self._hold(await resolved(self._open(self.options)))
         return self.session
 

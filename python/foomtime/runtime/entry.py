@@ -111,6 +111,12 @@ def start_checked(program: Any, arguments: dict[str, Any], options: RunOptions) 
         )
     if asyncio._get_running_loop() is None:
         raise FoomtimeConfigError("start_program needs a running loop. Use run_program_sync here.")
+    if blueprint.needs_context and options.get("context") is None:
+        outer = enclosing_frame()
+        if outer is None or outer.run.context.business is None:
+            raise FoomtimeConfigError(
+                f"{blueprint.name} declares a business value, so its run needs context=."
+            )
     parameter = blueprint.parameter
     by_name = parameter is not None and parameter.kind is parameter.KEYWORD_ONLY
     run: Run[Any] = Run(

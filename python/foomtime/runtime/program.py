@@ -6,7 +6,8 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, ClassVar, Generic, Protocol, Unpack
+from types import NoneType, UnionType
+from typing import Any, ClassVar, Generic, Protocol, Union, Unpack, get_args, get_origin
 
 from msgspec import Raw
 
@@ -94,6 +95,11 @@ class Blueprint:
         )
         self.input_schema: Schema[Any] | None = derive_program_input(cls)
         self.parameter = next(iter(list(inspect.signature(main).parameters.values())[1:]), None)
+        self.needs_context = any(
+            get_origin(base) is Program and _excludes_none(get_args(base)[0])
+            for each in cls.__mro__
+            for base in vars(each).get("__orig_bases__", ())
+        )
         self._methods = list(_exposed_methods(cls))
         self._toolbox = self._build(cls.tools)
         self._tools = tuple(cls.tools)
@@ -136,6 +142,11 @@ def blueprint_of(cls: type[Program[Any]]) -> Blueprint:
         blueprint = Blueprint(cls)
         setattr(cls, _BLUEPRINT, blueprint)
     return blueprint
+
+
+def _excludes_none(business: object) -> bool:
+    kind = get_origin(business) or business
+    return isinstance(kind, type) and kind not in (Any, object, NoneType, UnionType, Union)
 
 
 def _exposed_methods(cls: type) -> Iterator[Exposure]:
