@@ -30,5 +30,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     schema::Schema::add_quick_methods(module.py())?;
     module.add_function(wrap_pyfunction!(schema::compile_shape, module)?)?;
     module.add_function(wrap_pyfunction!(compile::parse_docstring, module)?)?;
+    module.add_function(wrap_pyfunction!(compile::read_parameters, module)?)?;
+    module.add_function(wrap_pyfunction!(compile::make_field, module)?)?;
     module.add_function(wrap_pyfunction!(write::dump_json, module)?)
 }

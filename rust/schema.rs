@@ -49,9 +49,10 @@ impl Schema {
         &self,
         text: &Obj<'py>,
         as_sent: impl FnOnce(Obj<'py>) -> T,
-        mended: impl FnOnce(Obj<'py>, Vec<String>) -> T,
+        mended: impl FnOnce(Obj<'py>, walk::Repairs) -> T,
     ) -> PyResult<T> {
         let (py, plan, mut copy) = (text.py(), &self.plan, None);
+        plan.warm_up();
         let input = Input::new(text, &mut copy)?;
         if let Some(value) = walk::read_at_once(py, plan, plan.entry, input) {
             return Ok(as_sent(value));
@@ -65,7 +66,7 @@ impl Schema {
         &self,
         py: Python<'py>,
         input: Input<'_>,
-    ) -> PyResult<(Obj<'py>, Vec<String>)> {
+    ) -> PyResult<(Obj<'py>, walk::Repairs)> {
         // Freeing what PyO3 has put off may run Python code, which must find no exception set.
         if let Some(error) = PyErr::take(py) {
             return Err(error);
@@ -103,7 +104,7 @@ impl Method for ReadJson {
         let py = text.py();
         let as_sent = |value| (value, ()).into_bound_py_any(py);
         schema.read(text, as_sent, |value, repairs| {
-            (value, PyTuple::new(py, repairs)?).into_bound_py_any(py)
+            (value, PyTuple::new(py, repairs.describe())?).into_bound_py_any(py)
         })?
     }
 }

@@ -6,6 +6,8 @@ from typing import Any, Final, Generic, Self, TypeAlias, final, overload, type_c
 from msgspec import Raw
 from typing_extensions import TypeForm, TypeVar
 
+from foomtime.schema._shapes import Field
+
 __all__ = [
     "PICOS_PER_USD",
     "AgentUsage",
@@ -15,7 +17,9 @@ __all__ = [
     "__version__",
     "compile_shape",
     "dump_json",
+    "make_field",
     "parse_docstring",
+    "read_parameters",
 ]
 
 __version__: Final[str]
@@ -60,6 +64,12 @@ class Schema(Generic[_T_co]):
 
 def compile_shape(shape: tuple[Any, ...], origin: tuple[Any, ...], strict: bool) -> Schema[Any]: ...
 def parse_docstring(text: str) -> tuple[str, dict[str, str]]: ...
+def read_parameters(
+    function: Any, /
+) -> tuple[tuple[str, ...], int, int, dict[str, Any], str | None, str | None]: ...
+def make_field(
+    name: str, tp: Any, scope: Any, description: str | None, default: Any, factory: Any, /
+) -> Field: ...
 def dump_json(value: object, /) -> str:
     """Compact JSON for a value of any supported type, or a `FoomtimeConfigError`."""
 

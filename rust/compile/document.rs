@@ -14,12 +14,14 @@ use serde_json::Value;
 use smallvec::SmallVec;
 
 use super::Compiler;
+use super::chains::longest_chain;
 use crate::bridge::config_error;
 use crate::cpython::{Fill, Member, Obj, Recipe, Storage, new_key};
 use crate::json::{Decimal, Text};
+use crate::limits::MAX_SCHEMA_DEPTH;
 use crate::plan::{
-    Array, Choice, Id, Keywords, Label, Length, Node, NumberRules, Numeric, Object, StringRules,
-    Union,
+    Array, Choice, Guard, Id, Keywords, Label, Length, Node, NumberRules, Numeric, Object,
+    StringRules, Union,
 };
 use crate::write;
 
@@ -63,6 +65,9 @@ const RARE: [&str; 12] = [
     "contentMediaType",
     "contentEncoding",
 ];
+/// Signs of a document that draft 7 would misread.
+const NEWER: [&str; 6] =
+    ["$defs", "prefixItems", "dependent", "unevaluated", "$anchor", "Contains"];
 const TYPES: [&str; 6] = ["null", "boolean", "number", "string", "array", "object"];
 
 struct Document<'c, 'd, 'py> {
@@ -88,10 +93,23 @@ impl<'py> Compiler<'py> {
         };
         let text = write::faithfully(document)?;
         let root: Value = serde_json::from_str(&text).map_err(|error| refuse(error.to_string()))?;
-        let draft = Draft::Draft202012.detect(&root);
+        let has_inner_id = has_inner_id(&root, true);
+        let chain = longest_chain(&root, !has_inner_id).ok_or_else(|| {
+            refuse(format!("it refers to itself without ever reaching a value, or through more than {MAX_SCHEMA_DEPTH} steps"))
+        })?;
         // The crate checks the document against its draft, and resolves every reference in it.
-        let options = jsonschema::options().offline().should_validate_formats(false);
-        let validator = options.build(&root).map_err(invalid)?;
+        let options = || jsonschema::options().offline().should_validate_formats(false);
+        let (draft, validator) = match options().build(&root) {
+            Ok(validator) => (Draft::Draft202012.detect(&root), validator),
+            Err(error) if root.get("$schema").is_some() => return Err(invalid(error)),
+            // Many tools write draft 7, such as an array for `items`, and do not say so.
+            Err(error) => match options().with_draft(Draft::Draft7).build(&root) {
+                Ok(validator) if !NEWER.iter().any(|keyword| text.contains(keyword)) => {
+                    (Draft::Draft7, validator)
+                }
+                _ => return Err(invalid(error)),
+            },
+        };
 
         let (references, pending, exclusive) = Default::default();
         let mut document = Document {
@@ -103,9 +121,13 @@ impl<'py> Compiler<'py> {
             exclusive,
             relaxed: false,
         };
-        let mut id = document.compile()?;
+        let mut id = if has_inner_id || draft == Draft::Draft4 {
+            document.relax(Id::ANY)
+        } else {
+            document.compile()?
+        };
         if document.relaxed {
-            id = self.plan.add(Node::Guard(id, Arc::new(validator)));
+            id = self.plan.add(Node::Guard(id, Arc::new(Guard::new(validator, &root, chain))));
         }
         // A boolean schema is given back as the object that means the same.
         let text = if root.is_object() {
@@ -151,10 +173,9 @@ fn has_type(value: &Value, name: &str) -> bool {
 
 impl<'d> Document<'_, 'd, '_> {
     fn compile(&mut self) -> PyResult<Id> {
-        if !matches!(self.draft, Draft::Draft202012 | Draft::Draft7)
-            || has_inner_id(self.root, true)
-        {
-            return Ok(self.relax(Id::ANY));
+        if !matches!(self.draft, Draft::Draft202012 | Draft::Draft7) {
+            // Read as draft 7, the drafts on either side of it admit no less than they should.
+            (self.draft, self.relaxed) = (Draft::Draft7, true);
         }
         let id = self.schema(self.root)?;
         while let Some((target, alias)) = self.pending.pop() {

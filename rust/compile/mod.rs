@@ -1,14 +1,17 @@
 //! From a Python type or a JSON Schema document to a plan.
 
+mod chains;
 mod docstring;
 mod document;
 mod refine;
 mod shapes;
+mod signature;
 mod types;
 
 use pyo3::prelude::*;
 
 pub use docstring::parse_docstring;
+pub use signature::{make_field, read_parameters};
 
 use crate::bridge::config_error;
 use crate::cpython::Obj;

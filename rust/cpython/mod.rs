@@ -7,6 +7,7 @@ mod input;
 mod method;
 mod recipe;
 mod values;
+mod wide;
 
 use std::ptr::NonNull;
 

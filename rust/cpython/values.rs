@@ -34,8 +34,11 @@ pub fn new_string<'py>(py: Python<'py>, text: Text<'_>) -> Step<Obj<'py>> {
     // SAFETY: an ASCII string is a header, its characters and a zero, from `PyObject_Malloc`.
     unsafe {
         // Python shares its strings of one character.
-        if length < 2 || !text.is_ascii() {
+        if length < 2 {
             return owned(py, ffi::PyUnicode_FromStringAndSize(bytes.cast(), length as isize));
+        }
+        if !text.is_ascii() {
+            return super::wide::new_wide_string(py, text.utf8);
         }
         let header: *mut ffi::PyASCIIObject = match KNOWN_BUILD {
             true => ffi::PyObject_Malloc(size_of::<ffi::PyASCIIObject>() + length + 1).cast(),

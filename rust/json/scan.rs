@@ -100,6 +100,18 @@ pub(super) fn find_special(bytes: &[u8], mut pos: usize) -> usize {
     }
 }
 
+/// Hint that the memory at `address` will soon be read.
+#[inline(always)]
+#[allow(unused_variables, unused_unsafe)]
+pub fn prefetch(address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing and cannot fault, whatever the address.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::without_provenance(address));
+    }
+}
+
 /// Equality of two short slices of one length, without a call to `memcmp`.
 #[inline(always)]
 pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {

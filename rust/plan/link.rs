@@ -30,6 +30,10 @@ impl Plan {
                 (union.by_kind, union.tag) = (by_kind, tag);
             }
         }
+        if let Node::Object(object) = &self[self.entry] {
+            let keys = object.keys.iter().next().unwrap_or_default();
+            self.first_read = [std::ptr::from_ref(&**object).addr(), keys.as_ptr().addr()];
+        }
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 mod describe;
 mod emit;
+mod guard;
 mod link;
 mod names;
 mod node;
@@ -11,6 +12,7 @@ use std::ops::Index;
 
 use pyo3::prelude::*;
 
+pub use guard::Guard;
 pub use names::Names;
 pub use node::*;
 pub use rules::{Broken, Keywords, Length, NumberRules, Quantity, StringRules};
@@ -52,6 +54,8 @@ pub struct Plan {
     pub root: Id,
     /// The root under any aliases, where a walk starts.
     pub entry: Id,
+    /// The addresses of the entry, if it is an object, and of its keys.
+    first_read: [usize; 2],
     /// Building a value may run the user's code, so it must be tried only once.
     pub runs_user_code: bool,
     /// Building a value may run Python code of any kind.
@@ -84,12 +88,24 @@ impl Plan {
         Self {
             root: Id::ANY,
             entry: Id::ANY,
+            first_read: [0; 2],
             runs_user_code: false,
             runs_python: false,
             nodes,
             labels,
             kinds,
             kept,
+        }
+    }
+
+    /// Start loading what a walk reads first. When many schemas take turns it is not in the cache,
+    /// and this overlaps waits that would otherwise follow one another.
+    #[inline(always)]
+    pub fn warm_up(&self) {
+        let [object, keys] = self.first_read;
+        if object != 0 {
+            crate::json::prefetch(keys);
+            (0..6).for_each(|line| crate::json::prefetch(object + 64 * line));
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::{Id, Length, Names, NumberRules, StringRules};
+use super::{Guard, Id, Length, Names, NumberRules, StringRules};
 use crate::cpython::{Handle, Recipe};
 
 #[derive(Clone)]
@@ -23,8 +23,8 @@ pub enum Node {
     /// Another node under a name or a description of its own.
     Alias(Id),
     Hook(Box<Hook>),
-    /// The inner node has the common keywords of a document, and the validator has all of them.
-    Guard(Id, Arc<jsonschema::Validator>),
+    /// The inner node has the common keywords of a document, and the guard has all of them.
+    Guard(Id, Arc<Guard>),
     /// Any value, handed unread to this class.
     Raw(Handle),
 }
@@ -115,13 +115,18 @@ pub struct FieldLabel {
     pub default: Option<Handle>,
 }
 
+/// In the order of use, so that a valid object touches few cache lines.
 #[derive(Clone)]
+#[repr(C)]
 pub struct Object {
+    /// A `dict[K, V]`, rather than a set of arguments that may all be left out.
+    pub is_mapping: bool,
+    /// `length` or `dependencies` has something to check.
+    pub has_count_rules: bool,
     pub keys: Names,
     /// A field whose node is `NEVER` is a reserved name, which is refused and not advertised.
     pub fields: SmallVec<[Field; 6]>,
-    /// `length` or `dependencies` has something to check.
-    pub has_count_rules: bool,
+    pub recipe: Recipe,
     /// The values of all other keys.
     pub extra: Id,
     /// Those keys themselves.
@@ -129,9 +134,6 @@ pub struct Object {
     pub length: Length,
     /// If the first field is present, the second must be.
     pub dependencies: Vec<(usize, usize)>,
-    /// A `dict[K, V]`, rather than a set of arguments that may all be left out.
-    pub is_mapping: bool,
-    pub recipe: Recipe,
     pub labels: Vec<FieldLabel>,
 }
 

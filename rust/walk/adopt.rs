@@ -248,8 +248,9 @@ impl<'py> Adoption<'_, 'py> {
     fn object(&mut self, object: &Object, value: &Obj<'py>) -> Result<Option<Obj<'py>>, Failure> {
         let mut values: SmallVec<[_; 8]> = object.fields.iter().map(|_| None).collect();
         let mut extras = Vec::new();
-        // No user code runs in this loop, so nothing can change the dict under it.
+        // No user code runs in this loop, so only a thread with no GIL could change the dict.
         let Ok(dict) = value.cast::<PyDict>() else { return Ok(None) };
+        let dict = if cfg!(Py_GIL_DISABLED) { &dict.copy()? } else { dict };
         for (key, value) in dict {
             let Some(name) = key.cast_exact::<PyString>().ok().and_then(|key| key.to_str().ok())
             else {
@@ -257,11 +258,6 @@ impl<'py> Adoption<'_, 'py> {
             };
             match object.keys.find(name).map(|index| (index, object.fields[index])) {
                 Some((_, field)) if field.node == Id::NEVER => return Ok(None),
-                Some((_, field))
-                    if value.is_none()
-                        && self.plan.kinds(field.node) & Kind::Null.bit() == 0
-                        && self.mend
-                        && !field.required => {}
                 Some((index, _)) => values[index] = Some(value),
                 None if object.extra == Id::NEVER || object.extra_key != Id::STRING => {
                     return Ok(None);
@@ -277,8 +273,12 @@ impl<'py> Adoption<'_, 'py> {
         for (index, slot) in values.iter_mut().enumerate() {
             let Some(given) = slot.take() else { continue };
             let segment = || Segment::key(object.keys.get(index));
-            *slot = self.part(object.fields[index].target, &given, &mut faults, segment)?;
-            sent += 1;
+            let (field, before) = (object.fields[index], faults.len());
+            *slot = self.part(field.target, &given, &mut faults, segment)?;
+            if slot.is_none() && given.is_none() && self.mend && !field.required {
+                faults.truncate(before);
+            }
+            sent += usize::from(slot.is_some());
         }
         for (key, value) in &mut extras {
             if let Some(taken) =

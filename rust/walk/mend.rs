@@ -12,8 +12,15 @@ pub(super) struct Survey {
     pub faults: Vec<Fault>,
     /// The text to build from, if it has no faults and is not the one that was sent.
     pub mended: Option<String>,
-    pub repairs: Vec<String>,
+    pub repairs: Repairs,
     malformed: bool,
+}
+
+/// What was mended. Most callers never ask, so it is put into words late.
+#[derive(Default)]
+pub struct Repairs {
+    of_whole_text: Vec<&'static str>,
+    edits: Vec<Edit>,
 }
 
 impl Walk<'_, '_> {
@@ -101,16 +108,16 @@ impl Walk<'_, '_> {
         let mendable = faults.is_empty() && !edits.is_empty();
         Survey {
             mended: mendable.then(|| apply(text, &edits)),
-            repairs: if mendable { describe(&edits) } else { Vec::new() },
+            repairs: Repairs { of_whole_text: Vec::new(), edits },
             faults,
             malformed: self.json.error.is_some(),
         }
     }
 
-    fn survey_instead(&mut self, text: String, id: Id, why: &str) -> Survey {
+    fn survey_instead(&mut self, text: String, id: Id, why: &'static str) -> Survey {
         let mut survey = self.survey_of(Text::new(&text), id);
         survey.mended.get_or_insert(text);
-        survey.repairs.insert(0, why.to_owned());
+        survey.repairs.of_whole_text.insert(0, why);
         survey
     }
 }
@@ -133,18 +140,20 @@ fn apply(text: &str, edits: &[Edit]) -> String {
     out + &text[pos..]
 }
 
-fn describe(edits: &[Edit]) -> Vec<String> {
-    let (first, rest) = edits.split_at(edits.len().min(MAX_DESCRIBED_REPAIRS));
-    let line = |(why, path): &(&str, Path)| {
-        let mut line = String::new();
-        write_path(&mut line, path);
-        line + if path.is_empty() { "" } else { ": " } + why
-    };
-    let mut lines: Vec<_> =
-        first.iter().filter_map(|edit| edit.repair.as_ref()).map(line).collect();
-    match rest.iter().filter(|edit| edit.repair.is_some()).count() {
-        0 => {}
-        more => lines.push(format!("{more} more repairs")),
+impl Repairs {
+    pub fn describe(&self) -> Vec<String> {
+        let (first, rest) = self.edits.split_at(self.edits.len().min(MAX_DESCRIBED_REPAIRS));
+        let line = |(why, path): &(&str, Path)| {
+            let mut line = String::new();
+            write_path(&mut line, path);
+            line + if path.is_empty() { "" } else { ": " } + why
+        };
+        let mut lines: Vec<_> = self.of_whole_text.iter().map(|&why| why.to_owned()).collect();
+        lines.extend(first.iter().filter_map(|edit| edit.repair.as_ref()).map(line));
+        match rest.iter().filter(|edit| edit.repair.is_some()).count() {
+            0 => {}
+            more => lines.push(format!("{more} more repairs")),
+        }
+        lines
     }
-    lines
 }

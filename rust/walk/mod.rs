@@ -21,6 +21,7 @@ use foldhash::HashMap;
 use pyo3::prelude::*;
 
 pub use adopt::adopt;
+pub use mend::Repairs;
 pub use notes::{Fault, Segment, write_path};
 pub use passes::{Failure, is_valid, parse, read_at_once, read_with_care};
 
@@ -143,7 +144,7 @@ impl<'a, 'py> Walk<'a, 'py> {
             (Node::Any, _) => self.any_value(sink, byte),
             (Node::Alias(inner), _) => self.indirectly(|walk| walk.any_node(sink, *inner)),
             (Node::Hook(hook), _) => self.indirectly(|walk| walk.hook(sink, id, hook, byte)),
-            (Node::Guard(inner, validator), _) => self.guard(sink, *inner, validator),
+            (Node::Guard(inner, guard), _) => self.guard(sink, *inner, guard),
             (Node::Raw(class), _) => self.raw(sink, *class),
             _ => Err(self.mismatch(id, self.json.pos)),
         }

@@ -10,7 +10,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::sink::{Build, Check};
-use super::{Fault, Walk};
+use super::{Fault, Repairs, Walk};
 use crate::cpython::{CollectorPause, Input, Obj};
 use crate::json::Text;
 use crate::limits::MAX_TEXT;
@@ -52,7 +52,7 @@ pub fn read_at_once<'py>(
     Walk::new(plan, text, Some(py)).document(Build(py), id).ok()
 }
 
-/// The value of `input` under the node `id`, and a description of each local repair.
+/// The value of `input` under the node `id`, and the local repairs that it took.
 #[inline(never)]
 pub fn read_with_care<'py>(
     py: Python<'py>,
@@ -60,7 +60,7 @@ pub fn read_with_care<'py>(
     id: Id,
     input: Input<'_>,
     mend: bool,
-) -> Result<(Obj<'py>, Vec<String>), Failure> {
+) -> Result<(Obj<'py>, Repairs), Failure> {
     let Some(text) = readable(input) else { return Err(unreadable(input)) };
     let nothing_raised = || PyErr::take(py).map_or(Ok(()), Err);
     nothing_raised()?;

@@ -1,6 +1,5 @@
 //! Nodes that hand a value on: to a Python function, to the `jsonschema` crate, or unread.
 
-use jsonschema::Validator;
 use jsonschema::paths::LocationSegment;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -13,7 +12,7 @@ use super::{Segment, Walk};
 use crate::bridge;
 use crate::cpython::{Handle, Obj, discard, raised};
 use crate::json::{Kind, Step, Stop};
-use crate::plan::{Broken, Hook, Id};
+use crate::plan::{Broken, Guard, Hook, Id};
 
 impl<'py> Walk<'_, 'py> {
     pub(super) fn hook<S: Sink<'py>>(
@@ -68,7 +67,7 @@ impl<'py> Walk<'_, 'py> {
         &mut self,
         sink: S,
         inner: Id,
-        validator: &Validator,
+        guard: &Guard,
     ) -> Step<S::Value> {
         let start = self.json.pos;
         let value = self.any_node(sink, inner)?;
@@ -78,24 +77,23 @@ impl<'py> Walk<'_, 'py> {
         let Some(Ok(tree)) = reader.into_iter::<Value>().next() else {
             return Err(self.breaks(start, Broken("too_big", "numbers that fit a float".into())));
         };
-        if validator.is_valid(&tree) {
+        if guard.admits(&tree) {
             return Ok(value);
         }
-        if self.explain {
-            let error = validator.validate(&tree).err();
-            let message = error.as_ref().map(|error| error.masked_with("the value").to_string());
-            self.fault(
+        let Some(error) = self.explain.then(|| guard.explain(&tree)).flatten() else {
+            return Err(self.breaks(
                 start,
-                "rule_broken",
-                shorten(&message.unwrap_or_default(), 300).into_owned(),
-            );
-            let segments = error.iter().flat_map(|error| error.instance_path().iter().rev());
-            let path = segments.map(|segment| match segment {
-                LocationSegment::Property(key) => Segment::key(&key),
-                LocationSegment::Index(index) => Segment::Index(index),
-            });
-            self.notes.faults.last_mut().ok_or(Stop)?.path.extend(path);
-        }
+                Broken("rule_broken", "a value that meets every rule of the schema".into()),
+            ));
+        };
+        let message = shorten(&error.masked_with("the value").to_string(), 300).into_owned();
+        let path = error.instance_path().iter().rev().map(|segment| match segment {
+            LocationSegment::Property(key) => Segment::key(&key),
+            LocationSegment::Index(index) => Segment::Index(index),
+        });
+        self.notes
+            .faults
+            .push(Fault { path: path.collect(), ..Fault::new(start, "rule_broken", message) });
         Err(Stop)
     }
 

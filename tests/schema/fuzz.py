@@ -127,8 +127,10 @@ def check_types(rng):
     strict, lenient = Schema(tp, strict=True), Schema(tp)
     document = strict.json_schema
     peer, others = jsonschema.Draft202012Validator(document), None
-    with contextlib.suppress(TypeError, pydantic.PydanticUserError):
-        others = msgspec.json.Decoder(tp).decode, pydantic.TypeAdapter(tp).validate_json
+    # msgspec 0.23 crashes on a union of a fixed tuple and a constrained type.
+    if not all(keyword in json.dumps(document) for keyword in ("anyOf", "prefixItems")):
+        with contextlib.suppress(TypeError, pydantic.PydanticUserError):
+            others = msgspec.json.Decoder(tp).decode, pydantic.TypeAdapter(tp).validate_json
     for _ in range(12):
         data = generate.instance_for(rng, document, document, slips=rng.random() < 0.3)
         text = generate.any_text(rng, data)

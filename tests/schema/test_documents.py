@@ -88,6 +88,11 @@ def test_a_bad_schema_is_refused_with_its_place(document, words):
         Schema.from_json_schema(document)
 
 
+def test_draft_7_is_recognised_without_its_name():
+    schema = Schema.from_json_schema({"items": [{"type": "integer"}], "additionalItems": False})
+    assert schema.is_valid_many(["[1]", "[1,2]", '["a"]']) == [True, False, False]
+
+
 def test_a_reference_is_never_read_from_disk(tmp_path):
     (tmp_path / "other.json").write_text("{}")
     with pytest.raises(FoomtimeConfigError):

@@ -34,7 +34,8 @@ def validate(tmp_path):
 
 
 def test_each_way_to_give_the_files_has_one_result(validate):
-    report = 'line 3: mended: n: read the JSON inside a string\nline 4: n: expected an integer, got "東京"\n'
+    report = "line 3: mended: n: read the JSON inside a string\n"
+    report += 'line 4: n: expected an integer, got "東京"\n'
     expected = (1, report, "1 valid, 1 mended, 1 invalid\n")
     assert validate("schema.json", "calls.jsonl", encoding="utf-8-sig", newline="\r\n") == expected
     assert validate("tools.py:add", "-") == expected

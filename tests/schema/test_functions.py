@@ -1,3 +1,4 @@
+# ruff: noqa: B006, B008, E501, UP045
 import functools
 import json
 import pickle
@@ -63,7 +64,7 @@ def test_the_default_decides_required_and_the_type_decides_null():
 
 
 def test_odd_defaults_leave_the_schema_strict_json():
-    def fn(a: float = float("inf"), b: Any = object(), c: set[int] = {1}, d: str = "\ud800"): ...  # noqa: B006
+    def fn(a: float = float("inf"), b: Any = object(), c: set[int] = {1}, d: str = "\ud800"): ...
 
     shown = json.loads(json.dumps(properties(fn), allow_nan=False, ensure_ascii=False).encode())
     assert [each.get("default") for each in shown.values()] == [None, None, [1], None]

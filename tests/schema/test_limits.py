@@ -87,6 +87,16 @@ def test_references_that_double_at_each_step(keyword, rare):
         refusal(schema, text)
 
 
+@pytest.mark.parametrize("rare", [{"not": {"const": 1}}, {"unevaluatedProperties": False}])
+def test_nested_unions_beside_rare_keywords(rare):
+    member = {"type": "object", "properties": {"a": {"$ref": "#"}}}
+    members = [member, member | {"minProperties": 1}, {"type": "integer"}]
+    schema = Schema.from_json_schema({"anyOf": members} | rare)
+    assert schema.is_valid_json('{"a":' * 100 + "2" + "}" * 100)
+    bad = "1" if "not" in rare else '{"b":1}'
+    assert faults(schema, '{"a":' * 100 + bad + "}" * 100) == [((), "rule_broken")]
+
+
 def test_a_long_chain_of_references():
     steps = {f"s{n}": {"$ref": f"#/$defs/s{n + 1}"} for n in range(20_000)}
     with pytest.raises(FoomtimeConfigError):
@@ -114,12 +124,19 @@ def test_a_type_that_grows_for_ever():
         Schema(Growing[int])
 
 
-def test_the_deepest_value_fits_a_small_stack():
-    schema, results = Schema(Left | Right), []
+def long_way_round():
+    steps = {f"s{n}": {"allOf": [{}, {"$ref": f"#/$defs/s{n + 1}"}]} for n in range(90)}
+    last = {"properties": {"inner": {"$ref": "#"}}, "unevaluatedProperties": False}
+    return Schema.from_json_schema({"$ref": "#/$defs/s0", "$defs": steps | {"s90": last}})
+
+
+@pytest.mark.parametrize("make", [lambda: Schema(Left | Right), long_way_round])
+def test_the_deepest_value_fits_a_small_stack(make):
+    results = []
     text = '{"inner":' * 127 + '{"inner":null}' + "}" * 127
     before = threading.stack_size(512 << 10)
     try:
-        thread = threading.Thread(target=lambda: results.append(schema.validate_json(text)))
+        thread = threading.Thread(target=lambda: results.append(make().validate_json(text)))
         thread.start()
     finally:
         threading.stack_size(before)

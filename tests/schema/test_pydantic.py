@@ -90,6 +90,7 @@ class Site:
         (Annotated[str, pydantic.StringConstraints(to_upper=True)], '"a"'),
         (Annotated[int, pydantic.AfterValidator(abs), Field(le=5)], "-3"),
         (pydantic.PositiveInt, "3"),
+        (Annotated[pydantic.HttpUrl | None, Field(max_length=30)], '"https://example.com/"'),
     ],
 )
 def test_the_value_is_pydantics_own(tp, text):

@@ -172,7 +172,8 @@ def test_a_hint_gives_every_fault():
         shapes: list[Circle | Square]
         name: str | None
 
-    text = '{"seats":0,"cabin":"coach","limt":2,"shapes":[{"side":[],"kind":"square"},{"kind":"oval"}]}'
+    text = '{"seats":0,"cabin":"coach","limt":2,'
+    text += '"shapes":[{"side":[],"kind":"square"},{"kind":"oval"}]}'
     assert refusal(Booking, text).hint.splitlines() == [
         "seats: expected at least 1, got 0",
         'cabin: expected one of "economy", "first", got "coach"',

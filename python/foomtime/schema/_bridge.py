@@ -1,12 +1,13 @@
 """Everything that the Rust extension looks up in Python."""
 
 from types import GenericAlias, UnionType
-from typing import Any, Literal, Optional, cast
+from typing import Any, ForwardRef, Literal, Optional, cast
 
 from foomtime._native import Schema
 from foomtime.errors import FoomtimeConfigError, SchemaError
 from foomtime.schema._documents import embed, make_schema, reserve_name
 from foomtime.schema._dump import encode, layout_of, simplify
+from foomtime.schema._fields import AnnotatedAlias, enrich_field
 from foomtime.schema._functions import arguments_shape, describe_function
 from foomtime.schema._issues import Issue, issues_of, locate, name_of
 from foomtime.schema._lower import lower
@@ -14,8 +15,10 @@ from foomtime.schema._shapes import NOTHING
 
 __all__ = [
     "NOTHING",
+    "AnnotatedAlias",
     "Any",
     "FoomtimeConfigError",
+    "ForwardRef",
     "GenericAlias",
     "Issue",
     "LiteralAlias",
@@ -25,6 +28,7 @@ __all__ = [
     "arguments_shape",
     "embed",
     "encode",
+    "enrich_field",
     "issues_of",
     "layout_of",
     "locate",

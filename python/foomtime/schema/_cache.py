@@ -18,6 +18,12 @@ _CAPACITY = 512
 _shared: dict[Any, Schema[Any]] = {}
 
 
+class _OwnCache(dict[Any, Schema[Any]]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A class that is pickled by value, as in a notebook, leaves its schemas behind."""
+        return dict, ()
+
+
 @overload
 def schema_for(tp: Schema[T]) -> Schema[T]: ...
 @overload
@@ -38,7 +44,7 @@ def schema_for(tp: Any) -> Schema[Any]:
     # A schema refers to its classes. Where one of them may be thrown away, the schema is kept on
     # that class, and the two are collected together.
     owner = next((cls for cls in _classes_in(tp) if not _is_importable(cls)), None)
-    cache = _shared if owner is None else vars(owner).get(_OWN_CACHE, {})
+    cache = _shared if owner is None else vars(owner).get(_OWN_CACHE) or _OwnCache()
     schema = cache.get(key)
     if schema is None:
         schema = Schema(tp)

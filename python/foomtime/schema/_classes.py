@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import MemberDescriptorType
 from typing import Annotated, Any, get_args, get_origin
 
-from foomtime._native import parse_docstring
+from foomtime._native import make_field, parse_docstring
 from foomtime.errors import FoomtimeConfigError
 from foomtime.schema import _shapes as shapes
 from foomtime.schema._fields import (
@@ -15,7 +15,6 @@ from foomtime.schema._fields import (
     default_of,
     is_field_info,
     is_qualifier,
-    make_field,
     resolve_field,
 )
 from foomtime.schema._issues import name_of
@@ -192,14 +191,18 @@ def _typed_dict(cls: Any, scope: Scope, described: _Described) -> Shape:
         if not isinstance(tp, type):
             # `__required_keys__` cannot see a qualifier in a postponed annotation.
             tp, required = _unqualified(resolve_field(name, tp, home), required)
-        _, key, tp, _, default, _, description = make_field(name, tp, home, described.get(name))
+        _, key, tp, _, default, _, description = make_field(
+            name, tp, home, described.get(name), NOTHING, None
+        )
         tp = tp if home is scope else shapes.scoped(tp, home)
         fields.append((name, key, tp, required, default, None, description))
     extra = getattr(cls, "__extra_items__", None)
     if extra is None or "NoExtraItems" in repr(extra) or getattr(extra, "_name", "") == "Never":
         return shapes.record(fields, NOTHING, cls)
     return shapes.record(
-        fields + [shapes.reserved(f[0]) for f in fields if f[0] != f[1]], extra, cls
+        fields + [shapes.reserved(name) for name, key, *_ in fields if name and name != key],
+        extra,
+        cls,
     )
 
 

@@ -7,8 +7,8 @@ import weakref
 from collections import abc
 from typing import Any
 
+from foomtime._native import make_field
 from foomtime.errors import FoomtimeConfigError
-from foomtime.schema._fields import make_field
 from foomtime.schema._scope import Scope
 
 _Layout = tuple[tuple[str, str], ...] | None
@@ -47,7 +47,7 @@ def _find_layout(cls: Any) -> _Layout:
 
 def _key(cls: type, name: str, tp: Any, default: Any) -> str:
     try:
-        return make_field(name, tp, Scope(cls), None, default)[1]
+        return make_field(name, tp, Scope(cls), None, default, None)[1]
     except FoomtimeConfigError:  # a value can be written even if its type cannot be resolved
         return name
 

@@ -10,7 +10,6 @@ from foomtime.schema._shapes import NOTHING, Field
 
 AnnotatedAlias: Any = type(Annotated[int, ""])
 POSTPONED = frozenset([str, ForwardRef])
-_PLAIN = frozenset([object, type(None), str, int, float, bool])
 
 
 def is_qualifier(origin: Any) -> bool:
@@ -29,19 +28,19 @@ def resolve_field(name: str, tp: Any, scope: Scope) -> Any:
         raise locate(error, scope.owner, name) from error.__cause__
 
 
-def make_field(
+def enrich_field(
     name: str,
     tp: Any,
     scope: Scope,
     description: str | None,
-    default: Any = NOTHING,
-    factory: Callable[[], Any] | None = None,
+    default: Any,
+    factory: Callable[[], Any] | None,
 ) -> Field:
-    """Metadata in the annotation, or a `Field(...)` as the default, may change any part."""
+    """The rest of `make_field`: metadata, or a `Field(...)` as the default, may change any part."""
     if type(tp) in POSTPONED:
         tp = resolve_field(name, tp, scope)
     key = name
-    if type(default) not in _PLAIN and is_field_info(default):
+    if is_field_info(default):
         tp, default = Annotated[tp, default], NOTHING
     if type(tp) is AnnotatedAlias:
         for item in tp.__metadata__:

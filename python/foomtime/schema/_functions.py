@@ -5,18 +5,17 @@ from collections.abc import Callable
 from types import FunctionType, MethodType, UnionType
 from typing import Any, Literal, get_args
 
-from foomtime._native import Schema, compile_shape, parse_docstring
+from foomtime._native import Schema, compile_shape, make_field, parse_docstring, read_parameters
 from foomtime.errors import FoomtimeConfigError
 from foomtime.schema import _shapes as shapes
 from foomtime.schema._cache import schema_for
-from foomtime.schema._fields import POSTPONED, changed, default_of, make_field, resolve_field
+from foomtime.schema._fields import POSTPONED, changed, default_of, resolve_field
 from foomtime.schema._issues import locate
 from foomtime.schema._scope import Scope, annotations_of, resolve
 from foomtime.schema._shapes import NOTHING, Field, Shape
 
-_VAR_POSITIONAL, _VAR_KEYWORD = 0x04, 0x08
 _NO_DESCRIPTIONS: dict[str, str] = {}
-_Parameters = tuple[Any, int, int, dict[str, Any], dict[str, Any], dict[int, str] | None]
+_Parameters = tuple[tuple[str, ...], int, int, dict[str, Any], str | None, str | None]
 
 
 class _Signature:
@@ -33,10 +32,14 @@ class _Signature:
     )
 
     def __init__(self, fn: Any, skipped: int) -> None:
-        doc, bound = fn.__doc__, ()
+        doc, bound, is_plain = fn.__doc__, (), True
         if type(fn) is not FunctionType or fn.__dict__:
             fn, doc, skipped, bound = _unwrapped(fn, skipped)
-        names, positional, positional_only, defaults, annotations, variadic = _parameters(fn)
+            is_plain = type(fn) is FunctionType and "__signature__" not in fn.__dict__
+        parameters, annotations = (
+            (read_parameters(fn), annotations_of(fn)) if is_plain else _inspected(fn)
+        )
+        names, positional, positional_only, defaults, args, kwargs = parameters
         self.description, described = parse_docstring(doc) if doc else ("", _NO_DESCRIPTIONS)
         self.scope = scope = Scope(fn)
         self.fields: list[Field] = []
@@ -64,12 +67,14 @@ class _Signature:
                     self.injected += (name,)
                     continue
             default = defaults.get(name, NOTHING)
-            field = make_field(name, tp, scope, described.get(name), default)
+            field = make_field(name, tp, scope, described.get(name), default, None)
             if not field[3] and (field[4] is not default or field[5] is not None):
                 self.filled += (field,)
             self.fields.append(field)
-        if variadic:
-            self._add_variadic(variadic, annotations, [*names[:skipped], *bound, *self.injected])
+        if args:
+            raise self._refusal("*" + args, "arguments are sent by name; take a list")
+        if kwargs:
+            self._add_keywords(kwargs, annotations, [*names[:skipped], *bound, *self.injected])
 
     def _refusal(self, name: str, why: str) -> BaseException:
         return locate(FoomtimeConfigError(why), self.scope.owner, name)
@@ -82,14 +87,7 @@ class _Signature:
                 return _Injected
             raise
 
-    def _add_variadic(
-        self, variadic: dict[int, str], annotations: dict[str, Any], hidden: list[str]
-    ) -> None:
-        if _VAR_POSITIONAL in variadic:
-            raise self._refusal(
-                "*" + variadic[_VAR_POSITIONAL], "arguments are sent by name; take a list"
-            )
-        name = variadic[_VAR_KEYWORD]
+    def _add_keywords(self, name: str, annotations: dict[str, Any], hidden: list[str]) -> None:
         if name not in annotations:
             raise self._refusal("**" + name, "it has no annotation; add one, or use Any")
         self.extra = resolve_field(name, annotations[name], self.scope)
@@ -119,13 +117,13 @@ class _Injected:
 
 def _is_injected(tp: Any) -> bool:
     origin = getattr(tp, "__origin__", None) if type(tp) is not type else tp
+    if origin is list or origin is Literal:
+        return False
     if isinstance(origin, type) and origin is not UnionType:
         # `hasattr` on a class is slow to say no.
         for base in origin.__mro__:  # noqa: SIM110
             if "__foomtime_injected__" in base.__dict__:
                 return True
-        return False
-    if origin is Literal:
         return False
     if isinstance(tp, type):
         return hasattr(tp, "__foomtime_injected__")
@@ -168,39 +166,8 @@ def _unwrapped(fn: Any, skipped: int) -> tuple[Any, str | None, int, Any]:
             return fn, doc or fn.__doc__, skipped, bound
 
 
-def _parameters(
-    fn: Any,
-) -> _Parameters:
-    """The names, how many are positional and positional-only, the defaults, the annotations, and
-    the names of `*args` and `**kwargs`."""
-    if type(fn) is not FunctionType or "__signature__" in fn.__dict__:
-        return _inspected(fn)
-    code = fn.__code__
-    names, positional = code.co_varnames, code.co_argcount
-    count = positional + code.co_kwonlyargcount
-    defaults = (
-        dict(zip(names[positional - len(given) :], given, strict=False))
-        if (given := fn.__defaults__)
-        else {}
-    )
-    if fn.__kwdefaults__:
-        defaults.update(fn.__kwdefaults__)
-    variadic = None
-    if code.co_flags & (_VAR_POSITIONAL | _VAR_KEYWORD):
-        kinds = [kind for kind in (_VAR_POSITIONAL, _VAR_KEYWORD) if code.co_flags & kind]
-        variadic = dict(zip(kinds, names[count:], strict=False))
-    return (
-        names[:count],
-        positional,
-        code.co_posonlyargcount,
-        defaults,
-        annotations_of(fn),
-        variadic,
-    )
-
-
-def _inspected(fn: Any) -> _Parameters:
-    """`_parameters` for any callable. `inspect` takes longer than all the rest of a derivation."""
+def _inspected(fn: Any) -> tuple[_Parameters, dict[str, Any]]:
+    """The parameters and annotations of any callable. For plain functions, this is too slow."""
     import inspect
 
     try:
@@ -210,17 +177,23 @@ def _inspected(fn: Any) -> _Parameters:
             f"{fn!r} has no signature; wrap it in a typed function"
         ) from error
     kinds = inspect.Parameter
-    flags = {kinds.VAR_POSITIONAL: _VAR_POSITIONAL, kinds.VAR_KEYWORD: _VAR_KEYWORD}
     every = signature.parameters.values()
-    annotations = {each.name: each.annotation for each in every}
-    return (
-        [each.name for each in every if each.kind not in flags],
+    variadic = {each.kind: each.name for each in every}
+    parameters = (
+        tuple(
+            each.name
+            for each in every
+            if each.kind not in (kinds.VAR_POSITIONAL, kinds.VAR_KEYWORD)
+        ),
         sum(each.kind <= kinds.POSITIONAL_OR_KEYWORD for each in every),
         sum(each.kind == kinds.POSITIONAL_ONLY for each in every),
         {each.name: each.default for each in every if each.default is not kinds.empty},
-        {name: tp for name, tp in annotations.items() if tp is not kinds.empty},
-        {flags[each.kind]: each.name for each in every if each.kind in flags},
+        variadic.get(kinds.VAR_POSITIONAL),
+        variadic.get(kinds.VAR_KEYWORD),
     )
+    return parameters, {
+        each.name: each.annotation for each in every if each.annotation is not kinds.empty
+    }
 
 
 def arguments_shape(fn: Any) -> Shape:

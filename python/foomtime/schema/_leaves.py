@@ -1,7 +1,8 @@
 """Classes whose values are single strings or numbers in JSON."""
 
-import decimal
-import pathlib
+import functools
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -15,14 +16,18 @@ _FORMATS = {
     "datetime.date": ("date", "a date like 2025-01-31"),
     "datetime.time": ("time", "a time like 14:30:00"),
     "datetime.timedelta": ("duration", "an ISO 8601 duration like PT1H30M"),
+    "decimal.Decimal": ("", "a decimal number"),
     "uuid.UUID": ("uuid", "a UUID"),
 }
 _ADDRESS_FORMATS = {"IPv4Address": "ipv4", "IPv6Address": "ipv6"}
-_DECIMALS = msgspec.json.Decoder(decimal.Decimal)
 
 
-def _finite_decimal(text: bytes) -> decimal.Decimal:
-    value = _DECIMALS.decode(text)
+def _is_path(cls: type) -> bool:
+    return "pathlib" in sys.modules and issubclass(cls, sys.modules["pathlib"].PurePath)
+
+
+def _finite_decimal(decode: Callable[[bytes], Any], text: bytes) -> Any:
+    value = decode(text)
     # Arithmetic on a huge exponent takes time and memory without bound.
     if not value.is_finite() or abs(value.adjusted()) > 4300:
         raise ValueError
@@ -37,11 +42,9 @@ def words_for(cls: Any) -> str | None:
     """What a hint calls the class, if its values are converted from another JSON form."""
     if not isinstance(cls, type):
         return None
-    if cls is decimal.Decimal:
-        return "a decimal number"
     if cls is bytes or cls is bytearray:
         return "base64 data"
-    if issubclass(cls, pathlib.PurePath):
+    if _is_path(cls):
         return "a path"
     if cls.__module__ == "ipaddress":
         return f"an {cls.__name__}"
@@ -61,16 +64,15 @@ def leaf_shape(cls: Any) -> Any:
             if issubclass(cls, base):
                 return shapes.hook(base, cls, cls=cls)
         raise unsupported(cls)
-    if cls is decimal.Decimal:
-        return shapes.hook(
-            shapes.union(float, str), _finite_decimal, takes_text=True, expects=words
-        )
-    if issubclass(cls, pathlib.PurePath):
+    if _is_path(cls):
         return shapes.hook(str, cls, expects=words, cls=cls)
     if cls.__module__ == "ipaddress":
         known = _ADDRESS_FORMATS.get(cls.__name__)
         return shapes.hook(_string(format=known) if known else str, cls, expects=words)
     decode = msgspec.json.Decoder(cls).decode
+    if cls.__module__ == "decimal":
+        convert = functools.partial(_finite_decimal, decode)
+        return shapes.hook(shapes.union(float, str), convert, takes_text=True, expects=words)
     if cls is bytes or cls is bytearray:
         sent = _string(contentEncoding="base64")
     else:

@@ -56,6 +56,12 @@ def _needs_pydantic(item: Any) -> bool:
     )
 
 
+def _is_pydantics(tp: Any) -> bool:
+    if get_origin(tp) in (Union, UnionType):
+        return any(map(_is_pydantics, get_args(tp)))
+    return hasattr(tp, "__get_pydantic_core_schema__")
+
+
 def annotated_shape(tp: Any, metadata: Iterable[Any], scope: Scope | None) -> Any:
     description = None
     constraints: dict[str, Any] = {}
@@ -78,7 +84,7 @@ def annotated_shape(tp: Any, metadata: Iterable[Any], scope: Scope | None) -> An
             for extra in _attributes(item, ("extra_json_schema", "json_schema_extra")).values():
                 shown |= extra if isinstance(extra, dict) else {}
             description = shown.pop("description", description)
-    if any(map(_needs_pydantic, items)):
+    if any(map(_needs_pydantic, items)) or (constraints and _is_pydantics(resolve(tp, scope))):
         from foomtime.schema._pydantic import pydantic_shape
 
         kept = [_for_pydantic(item) for item in items]

@@ -11,10 +11,10 @@ from typing import Any, ClassVar, Literal, Union, get_args, get_origin
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
+from foomtime._native import make_field
 from foomtime.errors import FoomtimeConfigError
 from foomtime.schema import _shapes as shapes
 from foomtime.schema._documents import compacted
-from foomtime.schema._fields import make_field
 from foomtime.schema._issues import name_of
 from foomtime.schema._scope import Scope
 
@@ -167,7 +167,7 @@ def _is_plain_type(tp: Any) -> bool:
 
 def plain_model_shape(cls: Any, scope: Scope, described: dict[str, str]) -> shapes.Shape:
     fields = [
-        make_field(name, info.annotation, scope, described.get(name), info)
+        make_field(name, info.annotation, scope, described.get(name), info, None)
         for name, info in cls.model_fields.items()
     ]
     return shapes.record(fields, shapes.NOTHING, cls, "model", cls)

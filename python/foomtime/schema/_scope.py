@@ -1,6 +1,7 @@
 """Resolving postponed annotations and type variables, one annotation at a time."""
 
 import builtins
+import contextlib
 import functools
 import sys
 from collections.abc import Iterator, Mapping
@@ -119,6 +120,10 @@ def resolve(tp: Any, scope: Scope | None) -> Any:
     """The annotation that a string or a `ForwardRef` stands for. Any other is given back."""
     for _ in range(8):
         if isinstance(tp, ForwardRef):
+            if sys.version_info >= (3, 14):
+                # It may know its own scope, closures included.
+                with contextlib.suppress(Exception):
+                    return resolve(tp.evaluate(), scope)
             module = tp.__forward_module__
             if module and (scope is None or module != getattr(scope.owner, "__module__", None)):
                 scope = Scope(module)
