@@ -27,9 +27,9 @@ TICKETS = (
 
 @dataclass
 class Verdict:
-    customer_wants: Literal["money back", "new item", "delivery update"]
     product: str
     department: Literal["furniture", "electronics", "clothing"]
+    issue: str
 
 
 class Triage(Program):

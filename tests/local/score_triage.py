@@ -29,16 +29,15 @@ class Orders(dict):
 
 
 async def mistakes(case, model):
-    """What the example got wrong on one ticket, by field."""
+    """What the example got wrong on one ticket, by field. The free text is not scored."""
     orders = Orders({case["order_id"]: case["product"]} if case["order_id"] else {})
     with patch.object(triage, "ORDERS", orders):
         verdicts = await run_program(triage.Triage, [case["ticket"]], model=model)
     verdict = verdicts[case["ticket"]]
-    wrong = {
-        field: getattr(verdict, field)
-        for field in ("customer_wants", "department")
-        if getattr(verdict, field) != case[field]
-    }
+    print(case["ticket"], verdict, sep="\n  ", flush=True)
+    wrong = {}
+    if verdict.department != case["department"]:
+        wrong["department"] = verdict.department
     if case["product"] not in verdict.product.lower():
         wrong["product"] = verdict.product
     if orders.asked != list(orders):
@@ -51,7 +50,7 @@ async def main(model=DEFAULT_MODEL):
     for case in CASES:
         wrong = await mistakes(case, model)
         right += not wrong
-        print(case["ticket"], wrong or "right", flush=True)
+        print(" ", wrong or "right", flush=True)
     print(f"{right} of {len(CASES)} wholly right")
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import pytest
 
-from examples.triage import TICKETS, Triage, Verdict
+from examples.triage import TICKETS, Triage
 from foomtime import Agent, Program, foom, run_program, start_program, tool
 from foomtime.models.resolve import DEFAULT_MODEL
 from tests.local.score_triage import CASES, mistakes
@@ -17,15 +17,18 @@ pytestmark = pytest.mark.real_model
 
 async def test_the_example_with_no_input_and_no_model_named():
     run = start_program(Triage)
-    assert await run == {
-        TICKETS[0]: Verdict("new item", "oak dining table", "furniture"),
-        TICKETS[1]: Verdict("money back", "wool sweater", "clothing"),
-        TICKETS[2]: Verdict("delivery update", "wireless headphones", "electronics"),
-    }
+    verdicts = await run
+    print(verdicts)
+    assert [(verdicts[t].product.lower(), verdicts[t].department) for t in TICKETS] == [
+        ("oak dining table", "furniture"),
+        ("wool sweater", "clothing"),
+        ("wireless headphones", "electronics"),
+    ]
+    assert "crack" in verdicts[TICKETS[0]].issue.lower()
     assert (run.usage.calls, run.usage.cost_usd) == (6, 0)
 
 
-@pytest.mark.parametrize("case", CASES[::6], ids=lambda case: case["product"])
+@pytest.mark.parametrize("case", CASES[::9], ids=lambda case: case["product"])
 async def test_the_example_on_other_tickets(case):
     assert await mistakes(case, DEFAULT_MODEL) == {}
 

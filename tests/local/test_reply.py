@@ -135,10 +135,11 @@ async def test_a_do_turn_that_lacked_an_id_is_not_done():
         await run_program(Chore, "Fetch my order.", model=model)
 
 
-async def test_a_do_turn_whose_last_call_failed_is_not_done():
+@pytest.mark.parametrize("program", [Chore, Shop])
+async def test_a_turn_whose_last_call_failed_is_not_done(program):
     model = Scripted(calls("lookup", '{"order_id": 404}'), NO)
     with pytest.raises(FoomtimeThrowError, match=r"lookup failed.*No such order"):
-        await run_program(Chore, "Order 404.", model=model)
+        await run_program(program, "Order 404.", model=model)
 
 
 async def test_a_rejected_answer_is_shown_and_sampled_again():

@@ -108,9 +108,9 @@ class Reply:
     async def _ending(self) -> ToolCall:
         transcript = self._transcript
         schema = transcript.returns
+        if transcript.may_throw and (reason := self._why_not_done()):
+            return _named_call(THROW, to_json({"message": f"The task was not done: {reason}"}))
         if schema is None:
-            if transcript.may_throw and (reason := self._why_not_done()):
-                return _named_call(THROW, to_json({"message": f"The task was not done: {reason}"}))
             return _named_call(RETURN, "{}")
         # Chat models are trained to write objects; a bare number or string comes out worse.
         is_record = "properties" in schema
@@ -135,10 +135,13 @@ class Reply:
         return _named_call(RETURN, text.replace(_ANSWER_KEY, '{"value": ', 1))
 
     def _why_not_done(self) -> str | None:
-        """A small model calls any task done, so the calls are left to say otherwise."""
-        if steps := self._transcript.task.steps:
-            return f"{steps[-1].name} failed. {steps[-1].result}" if steps[-1].failed else None
-        return self._lacked_id and f"{self._lacked_id} needs an id that the task does not give."
+        """A small model never gives up: it makes up what a failed call did not find."""
+        steps, is_do = self._transcript.task.steps, self._transcript.returns is None
+        if steps and steps[-1].failed and (is_do or self._guarded):
+            return f"{steps[-1].name} failed. {steps[-1].result}"
+        if is_do and not steps and self._lacked_id:
+            return f"{self._lacked_id} needs an id that the task does not give."
+        return None
 
     def _expect(self, *starts: str) -> Callable[[str], None]:
         """A reader that fails as soon as the text shows that its grammar is not in force."""
