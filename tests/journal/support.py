@@ -66,7 +66,7 @@ class Crash:
             raise AssertionError(f"the run ended before its crash, with {await run!r}")
         await asyncio.sleep(after)
         self._journal.transact("write", lambda _, db: tables.shut_out(db, tables.get_run(db, RUN)))
-        run.abort()
+        run.entry.recorder.writer.flush_soon()  # it finds that it is shut out, and stops
         with suppress(FoomtimeError):
             await run
         self.is_over = True

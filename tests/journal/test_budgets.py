@@ -33,7 +33,7 @@ async def test_a_cap_counts_earlier_attempts_and_a_lost_request(journal, limit, 
 
     model, options = ScriptedModel(reply, **DOLLAR), limit if where == "run" else {}
     await crash.of(attempt(journal, body, model, **options))
-    with pytest.raises(error):
+    with pytest.raises(error, match="20% of that is the worst case"):
         await attempt(journal, body, model, **options)
     assert [request.prompt for request in model.requests] == ["0", "1", "2", "2", "3"]
 

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 
@@ -10,6 +11,7 @@ import pytest
 
 from foomtime import (
     Agent,
+    FoomtimeCancelledError,
     FoomtimeConfigError,
     FoomtimeHarnessRejectedError,
     FoomtimeResumeError,
@@ -28,7 +30,8 @@ from foomtime import (
 )
 from foomtime.models import Price, ToolCall
 from foomtime.testing import ScriptedModel, call
-from tests.journal.support import RUN, Crash, attempt, fresh_answers, ret, uses_tool
+from tests.journal.support import RUN, Crash, attempt, fresh_answers, ret, until, uses_tool
+from tests.servers import AnthropicServer, Call, ChatServer, HttpError, Reply, ResponsesServer
 
 
 @dataclass
@@ -159,7 +162,9 @@ async def test_a_cut_off_call_waits_for_a_person(any_journal, outcome, answer, r
         return "ok"
 
     def start():
-        return attempt(any_journal, lambda agent: agent.prose("order 7"), model, [refund])
+        return attempt(
+            any_journal, lambda agent: agent.prose("order 7" + "." * 500), model, [refund]
+        )
 
     await crash.of(start())
     for _ in range(2):
@@ -168,6 +173,7 @@ async def test_a_cut_off_call_waits_for_a_person(any_journal, outcome, answer, r
     assert stopped.value.reason == "cut_off"
     assert stopped.value.entries == any_journal.show(RUN).cut_off
     assert [entry.id for entry in stopped.value.entries] == ids
+    assert "." * 500 in stopped.value.entries[0].detail
     any_journal.resolve(RUN, ids[0], **outcome)
     assert await start() == answer
     assert ids == ids[:1] * runs
@@ -536,3 +542,70 @@ async def test_a_thread_that_finished_after_its_timeout_times_out_again(journal)
     await crash.of(attempt(journal, body))
     await attempt(journal, body)
     assert done == ["slow", "report"]
+
+
+@pytest.mark.parametrize(
+    "other", [{"context": None}, {"context": "globex"}, {"context": {}}, {"conversation_id": "b"}]
+)
+async def test_a_run_does_not_pass_to_another_tenant(journal, other):
+    agent = Agent(model=fresh_answers())
+    options = {"journal": journal, "run_id": RUN, "context": "acme"}
+    answer = await agent.run("Balance?", conversation_id="a", **options)
+    with pytest.raises(FoomtimeResumeError, match="began with another"):
+        await resume_run(agent, **options | other)
+    assert await resume_run(agent, **options) == answer
+
+
+@pytest.mark.parametrize("stop", ["abort", "gather", "task group", "invoke"])
+async def test_an_orderly_stop_lets_effects_finish(journal, stop):
+    begun, ended = [], []
+
+    async def post(item: str) -> None:
+        begun.append(item)
+        await asyncio.sleep(0.3)
+        if item == "0":
+            raise ToolError("Refused.")
+        ended.append(item)
+
+    async def invoke(item):
+        with suppress(ToolError):
+            await tool(post).invoke({"item": item})
+
+    async def fail():
+        await until(lambda: len(begun) == 20)
+        if not ended:
+            if stop != "abort":
+                raise KeyError
+            run.abort()
+
+    async def body(agent):
+        start = invoke if stop == "invoke" else agent.prose
+        work = [*(start(str(n)) for n in range(20)), fail()]
+        if stop != "task group":
+            return await asyncio.gather(*work)
+        async with asyncio.TaskGroup() as group:
+            return [group.create_task(each) for each in work] and None
+
+    run = attempt(journal, body, uses_tool("post"), [post])
+    with pytest.raises((KeyError, ExceptionGroup, FoomtimeCancelledError)):
+        await run
+    assert len(ended) == 19 and journal.show(RUN).cut_off == ()
+    await attempt(journal, body, uses_tool("post"), [post])
+    assert len(begun) == 20
+
+
+@pytest.mark.parametrize("serve", [AnthropicServer, ResponsesServer, ChatServer])
+async def test_a_provider_gets_the_same_request_after_a_resume(journal, serve):
+    def lookup(item: str) -> str:
+        return "found"
+
+    def body(agent):
+        return agent.prose("Look it up", thinking="low")
+
+    thought = Reply(thinking="Let me see.", calls=[Call("lookup", {"item": "7"})])
+    with serve([thought, HttpError(400, "Not now."), "Done."]) as server:
+        with pytest.raises(FoomtimeHarnessRejectedError):
+            await attempt(journal, body, server.model(), [lookup])
+        assert await attempt(journal, body, server.model(), [lookup]) == "Done."
+    _, refused, resumed = server.requests
+    assert resumed.body == refused.body

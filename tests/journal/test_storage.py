@@ -258,7 +258,15 @@ async def test_odd_text_survives(any_journal):
 
 async def test_bad_locations_and_ids(tmp_path, journal):
     agent = Agent(model=fresh_answers())
-    for location in ("", ":memory:", "mysql://db", 7, tmp_path, tmp_path / "no" / "runs.db"):
+    for location in (
+        "",
+        ":memory:",
+        "mysql://db",
+        "host=db password=x",
+        7,
+        tmp_path,
+        tmp_path / "no" / "runs.db",
+    ):
         with pytest.raises(FoomtimeConfigError):
             await agent.run("hi", journal=location)
     for run_id in ("a\nb", "x" * 201, 7):

@@ -58,8 +58,11 @@ def next_steps(options: dict[str, Any]) -> Iterator[None]:
             run = shlex.join(["--journal", options["journal"].name, options["run_id"]])
             for line in ids:
                 error.add_note(f"  {line}")
-            verb = "approve" if isinstance(error, FoomtimeSuspendedError) else "resolve"
-            error.add_note(f"Next: foomtime runs {verb} {run} ID...")
+            if isinstance(error, FoomtimeSuspendedError):
+                error.add_note(f"Next: foomtime runs approve {run} ID...")
+            else:
+                how = "--forget" if error.reason == "drift" else "(--result JSON | --retry)"
+                error.add_note(f"Next: foomtime runs resolve {run} ID... {how}")
             error.add_note(f"Then: foomtime runs resume {run}")
         raise
 

@@ -15,6 +15,8 @@ from foomtime.errors import FoomtimeConfigError, FoomtimeInputError
 if TYPE_CHECKING:
     from foomtime.journal import Journal
 
+_SHOWN_ENTRIES = 20
+
 
 def add_journal_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -46,7 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         return sub
 
     add("list", _list, "List the runs")
-    add("show", _show, "Show a run's entries, and what it waits for")
+    add("show", _show, "Show a run, and what it waits for").add_argument(
+        "--all", action="store_true", help=f"list every entry, and not the last {_SHOWN_ENTRIES}"
+    )
     add("approve", _approve, "Let waiting calls run")
     add("deny", _deny, "Refuse waiting calls").add_argument(
         "--reason", default="", metavar="TEXT", help="what to tell the model"
@@ -98,7 +102,9 @@ def _show(journal: Journal, args: argparse.Namespace) -> None:
             print(f"{label}: {one_line(msgspec.json.encode(value).decode())}")
     if info.status in ("failed", "blocked") and info.error:
         print(f"error: {one_line(info.error, 2000)}")
-    print()
+    entries = details.entries if args.all else details.entries[-_SHOWN_ENTRIES:]
+    left_out = len(details.entries) - len(entries)
+    print(f"\n({left_out:,} earlier entries: --all lists them)" if left_out else "")
     _write_table(
         [
             (
@@ -106,7 +112,7 @@ def _show(journal: Journal, args: argparse.Namespace) -> None:
                 "" if entry.state == "open" else entry.state.replace("_", " "),
                 "  " * entry.depth + one_line(f"{entry.kind} {entry.name}: {entry.detail}", 100),
             )
-            for entry in details.entries
+            for entry in entries
         ]
     )
     if details.pending:
@@ -116,7 +122,7 @@ def _show(journal: Journal, args: argparse.Namespace) -> None:
     if details.cut_off:
         print("\nCut off, and waiting to be resolved:")
         for entry in details.cut_off:
-            print(f"{entry.id}  {one_line(f'{entry.name} {entry.detail}')}")
+            print(f"{entry.id}  {one_line(f'{entry.name} {entry.detail}', sys.maxsize)}")
     return None
 
 
@@ -188,7 +194,8 @@ def _resume(journal: Journal, args: argparse.Namespace) -> None:
     if (source := args.program or start.source) is None:
         raise FoomtimeConfigError("The journal does not say where its program is. Pass --program.")
     out = claim_stdout()
-    options = start.options | durable_options(source, journal, args.run_id, not args.no_prompt)
+    options = start.run_options()
+    options |= durable_options(source, journal, args.run_id, not args.no_prompt)
     execute(load_runnable(source), start.input, args, out, **options)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Callable
 from copy import copy
@@ -29,6 +30,7 @@ EntryState: TypeAlias = Literal[
 ]
 _UNSET: Any = object()
 _MAX_RUN_ID = 200
+_NOT_A_PATH = re.compile(r"^:memory:$|://|(^|\s)(host|hostaddr|dbname|user|password|service)\s*=")
 
 
 class EntryInfo(msgspec.Struct, frozen=True):
@@ -38,7 +40,7 @@ class EntryInfo(msgspec.Struct, frozen=True):
     kind: records.EntryKind
     name: str
     detail: str
-    """The start of its prompt or arguments."""
+    """A tool call's arguments, the start of a prompt, or the numbers that a step was given."""
     state: EntryState
     depth: int
     replies: int
@@ -74,7 +76,7 @@ class Journal:
 
     def __init__(self, location: str | os.PathLike[str], *, patience: Duration = "3s") -> None:
         given = os.fspath(location) if isinstance(location, (str, os.PathLike)) else None
-        if not given or given == ":memory:" or ("://" in given and not is_postgres(given)):
+        if not given or (not is_postgres(given) and _NOT_A_PATH.search(given)):
             raise FoomtimeConfigError(
                 "A journal is the path of a file, or a URL that begins with postgresql://."
             )

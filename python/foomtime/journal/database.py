@@ -80,10 +80,10 @@ def is_postgres(location: str) -> bool:
 
 
 def display_name(location: str) -> str:
-    """`location` without the user, password and parameters of a URL."""
+    """`location` without the password and parameters of a URL."""
     if not is_postgres(location):
         return location
-    return re.sub(r"//.*@", "//", location, flags=re.DOTALL).partition("?")[0]
+    return re.sub(r"(//[^:/?]*):.*@", r"\1@", location, flags=re.DOTALL).partition("?")[0]
 
 
 def connect(location: str, *, create: bool) -> Database:

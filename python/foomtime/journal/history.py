@@ -34,9 +34,8 @@ class Recorded:
     optional = False
     """A resume need not reach it."""
     reservation: r.Reserved | None = None
-    cost = 0
-    tokens = 0
-    """With `cost`, what it counts for against caps."""
+    lost = (0, 0)
+    """The cost and the tokens that were reserved for requests whose usage never came."""
 
     def __init__(self, opened: r.Opened, parent: Recorded | None) -> None:
         self.id = opened.id
@@ -76,8 +75,10 @@ class Recorded:
     def _settle(self, cost_is_known: bool, tokens_are_known: bool) -> None:
         if (held := self.reservation) is not None:
             self.reservation = None
-            self.cost += 0 if cost_is_known else held.cost
-            self.tokens += 0 if tokens_are_known else held.tokens
+            self.lost = (
+                self.lost[0] + (0 if cost_is_known else held.cost),
+                self.lost[1] + (0 if tokens_are_known else held.tokens),
+            )
 
 
 class History:
@@ -114,8 +115,6 @@ class History:
         match record:
             case r.Spent():
                 entry.spends.append(record)
-                entry.cost += record.usage.get("cost_picos", 0)
-                entry.tokens += record.usage.get("output_tokens", 0)
             case r.Replied():
                 entry.replies[record.step :] = [record]
                 entry.failure, entry.stands = None, False

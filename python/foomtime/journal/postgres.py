@@ -30,7 +30,8 @@ class Postgres(Database):
             conninfo = make_conninfo("", **{**_DEFAULTS, **conninfo_to_dict(url)})
         except psycopg.Error:  # its message quotes the URL
             raise FoomtimeConfigError(
-                f"The URL of the journal {self.name} is malformed. Percent-encode its password."
+                f"The URL of the journal {self.name} is malformed. Check the names of its "
+                "parameters, and percent-encode any special characters."
             ) from None
         try:
             self._connection = psycopg.connect(conninfo, autocommit=True)

@@ -56,7 +56,7 @@ class Opened(_OfEntry):
     parent: str
     name: str
     detail: str = ""
-    """The start of its prompt or arguments, for people."""
+    """Its arguments, or the start of its prompt, for people."""
     after: str = ""
     """Where its task stood: the entry before it, then the tasks started on the way here."""
     idle: float = 0.0

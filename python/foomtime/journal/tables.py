@@ -28,12 +28,18 @@ class Start(msgspec.Struct, omit_defaults=True):
     """As JSON; `None` where the program takes none."""
     input_is_lost: bool = False
     """JSON could not hold the input as it was."""
+    business: str | None = None
+    """The type of its business value, with a short digest if that is a bare id. Never the value."""
+    conversation_id: str | None = None
     source: str | None = None
     """The program, as `FILE:NAME`."""
     options: dict[str, Any] = {}
     """The run's own model name and limits."""
     task_queue: str | None = None
     """Set where Temporal schedules it."""
+
+    def run_options(self) -> dict[str, Any]:
+        return {**self.options, "conversation_id": self.conversation_id}
 
 
 class RunInfo(msgspec.Struct, frozen=True):

@@ -63,6 +63,7 @@ class Writer:
         tables.add_run(database, self._run_id, name, start)
         row = self.row = tables.get_run(database, self._run_id, lock=True)
         _check_same(row, name, start)
+        _check_context(row, start)
         log = tables.read_log(database, row)
         if row.info.status != "finished" or row.result is None:
             lock_or_refuse(self._store, database, self._run_id, self._journal.mode == "take_over")
@@ -192,6 +193,23 @@ class Writer:
     def _unlock(self, database: Database) -> None:
         if self._locked:
             self._store.unlock(database, self._run_id, shared=self._journal.mode == "take_over")
+
+
+def _check_context(row: RunRow, start: Start) -> None:
+    """Neither a run's work nor its result may pass from one tenant to another."""
+    was = row.start
+    if was.fingerprint is None:
+        return
+    if was.business != start.business:
+        kind = (was.business or "no").partition("#")[0]
+        problem = f"another context ({kind} business value). Resume it from Python, with that one"
+    elif was.conversation_id != start.conversation_id:
+        problem = "another conversation_id. Pass the same one"
+    else:
+        return
+    raise FoomtimeResumeError(
+        f"The run {row.info.run_id!r} began with {problem}, or use a new run_id.", reason="mismatch"
+    )
 
 
 def _check_same(row: RunRow, name: str, start: Start) -> None:

@@ -37,7 +37,7 @@ async def resume_run(program: Any, **options: Unpack[RunOptions]) -> Any:
     if journal is None or run_id is None:
         raise FoomtimeInputError("resume_run needs journal= and run_id=.")
     start = await asyncio.to_thread(start_of, journal, run_id)
-    merged: Any = start.options | options
+    merged: Any = start.run_options() | options
     if not hasattr(program, "main") and hasattr(program, "run"):
         return await program.run(msgspec.json.decode(start.input or '""'), **merged)
     given = NO_INPUT if start.input is None else msgspec.Raw(start.input)

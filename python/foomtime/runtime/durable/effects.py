@@ -11,7 +11,8 @@ from typing import Any
 import msgspec
 
 from foomtime.approval import ApprovalRequest, Approver, ask, check_unchanged, denial
-from foomtime.calling import late_result
+from foomtime.calling import THREAD_GRACE_SECONDS, late_result
+from foomtime.content import sendable
 from foomtime.context import ToolContext
 from foomtime.errors import FoomtimeConfigError, FoomtimeResumeError, ToolError
 from foomtime.journal import records
@@ -96,24 +97,21 @@ class _Effect(Entry):
         except asyncio.CancelledError:
             self.recorder.writer.add(records.Reopened(self.id))
             raise
-        try:
-            with places.inside(self):
-                result = await work()
-        except ToolError as error:
+        if self.on_resume == "skip":
+            result, error = await self._with_grace(work)
+        else:
+            result, error = await self._outcome_of(work)
+        if isinstance(error, ToolError):
             await self.record(records.Returned(self.id, error=values.store_error(error)))
-            raise
-        except BaseException as error:
-            if (late := late_result(error)) is not None:
-                with suppress(FoomtimeConfigError):
-                    stored = values.store(late[0], self.returns, exactly=self.is_typed)
-                    self.recorder.writer.add(records.Returned(self.id, stored))
-                    self.recorder.writer.flush_soon()
+            raise error
+        if error is not None:
+            self._keep_if_finished(result, error)
             self.fail(error)
-            raise
+            raise error
         try:
             stored = values.store(result, self.returns, exactly=self.is_typed)
-        except FoomtimeConfigError as error:
-            self.recorder.halt(self._unstorable(f"has no JSON form. {error}"))
+        except FoomtimeConfigError as problem:
+            self.recorder.halt(self._unstorable(f"has no JSON form. {problem}"))
         await self.record(records.Returned(self.id, stored))
         if self.is_typed and stored.form == "inexact":
             self.recorder.halt(
@@ -123,6 +121,45 @@ class _Effect(Entry):
                 )
             )
         return result
+
+    async def _outcome_of(self, work: Work) -> tuple[Any, BaseException | None]:
+        try:
+            with places.inside(self):
+                return await work(), None
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            return None, error
+
+    async def _with_grace(self, work: Work) -> tuple[Any, BaseException | None]:
+        """Cut off, it would wait for a person. So a cancellation gives it a moment to finish."""
+        loop = self.recorder.loop
+        body = asyncio.Task(self._outcome_of(work), loop=loop)
+        try:
+            await asyncio.wait([body])
+        except asyncio.CancelledError as cancelled:
+            timer = loop.call_later(
+                0 if self.recorder.halted else THREAD_GRACE_SECONDS, body.cancel
+            )
+            while not body.done():
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([body])
+            timer.cancel()
+            if not body.cancelled():
+                self._keep_if_finished(*body.result())
+            return None, cancelled
+        return body.result()
+
+    def _keep_if_finished(self, result: object, error: BaseException | None) -> None:
+        """Record the outcome of an effect whose caller is no longer there for it."""
+        writer = self.recorder.writer
+        if isinstance(error, ToolError):
+            writer.add(records.Returned(self.id, error=values.store_error(error)))
+        elif late := (result,) if error is None else late_result(error):
+            with suppress(FoomtimeConfigError):
+                stored = values.store(late[0], self.returns, exactly=self.is_typed)
+                writer.add(records.Returned(self.id, stored))
+        writer.flush_soon()
 
     def _unstorable(self, problem: str) -> FoomtimeConfigError:
         return FoomtimeConfigError(f"{self.name} has run, but its result {problem}")
@@ -261,7 +298,7 @@ async def call_tool(
 ) -> Any:
     """Give the call an id that every attempt arrives at, and journal each use of `handler`."""
     before = canonical(arguments) if layers or as_sent is None else b""
-    about = detail(before.decode() if as_sent is None else as_sent)
+    about = before.decode() if as_sent is None else sendable(as_sent)
 
     async def journaled(call_id: str, context: ToolContext[Any], final: Any) -> Any:
         after = canonical(final) if layers else before
@@ -279,7 +316,7 @@ async def call_tool(
         return await through_middleware(_id_in_turn(owner, tool.name, as_sent))
     invocation = _Invocation(recorder, tool.name)
     try:
-        await invocation.claim(invocation._key(tool.name, before), about)
+        await invocation.claim(invocation._key(tool.name, before), detail(about))
         with places.inside(invocation):
             return await through_middleware(digest(invocation.id))
     finally:

@@ -6,9 +6,11 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from copy import copy
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from foomtime.approval import ApprovalRequest
+from foomtime.calling import THREAD_GRACE_SECONDS
 from foomtime.errors import FoomtimeError, FoomtimeResumeError, FoomtimeSuspendedError
 from foomtime.journal import Journal, records
 from foomtime.journal.api import describe
@@ -18,6 +20,7 @@ from foomtime.runtime.durable.matching import Matcher
 from foomtime.runtime.durable.pacer import Pacer
 from foomtime.runtime.durable.places import Strand
 from foomtime.runtime.durable.spending import Spending
+from foomtime.runtime.durable.values import detail
 
 if TYPE_CHECKING:
     from foomtime.runtime.durable.entry import Entry
@@ -41,7 +44,8 @@ class Recorder:
 
     def __init__(self, journal: Journal, run_id: str, job: Job[Any]) -> None:
         self.loop = job.loop
-        self.journal = journal
+        # Its own copy, which counts its effects. A worker has made one already, to watch that.
+        self.journal = journal if journal.mode == "take_over" else copy(journal)
         self.run_id = run_id
         self.patience = journal.patience
         self.is_replay = journal.mode == "replay"
@@ -244,7 +248,7 @@ class Recorder:
         ]
 
     def _not_recorded(self, opened: records.Opened) -> FoomtimeResumeError:
-        made = f"it makes the {opened.kind} {opened.name!r} ({opened.detail})"
+        made = f"it makes the {opened.kind} {opened.name!r} ({detail(opened.detail)})"
         siblings = [each for each in self._replayable() if each.opened.parent == opened.parent]
         siblings.sort(key=lambda each: each.opened.after != opened.after)
         if not siblings:
@@ -254,8 +258,8 @@ class Recorder:
             return changed(f"{made} with another system prompt, scope, argument or later text")
         return changed(f"{made} where it made {_named(siblings[0])}")
 
-    def close(self) -> list[asyncio.Task[Any]]:
-        """Wake whatever still waits. Gives the tasks to wait out."""
+    async def close(self) -> None:
+        """Wake whatever still waits, and let effects in tasks that outlived `main` finish."""
         self.closed = True
         for waiter in self._held:
             waiter.cancel()
@@ -263,10 +267,12 @@ class Recorder:
             answer.cancel()
         if self.is_resuming:
             self.pacer.close()
-        if self._watcher is None:
-            return []
-        self._watcher.cancel()
-        return [self._watcher]
+        if self._watcher is not None:
+            self._watcher.cancel()
+            await asyncio.wait([self._watcher])
+        deadline = time.monotonic() + THREAD_GRACE_SECONDS
+        while self.journal.effects_running and not self.halted and time.monotonic() < deadline:
+            await asyncio.sleep(_LOOK_SECONDS)
 
 
 def changed(how: str) -> FoomtimeResumeError:
@@ -278,7 +284,7 @@ def changed(how: str) -> FoomtimeResumeError:
 
 def _named(recorded: Recorded) -> str:
     opened = recorded.opened
-    about = f"{opened.detail}; " if opened.detail else ""
+    about = f"{detail(opened.detail)}; " if opened.detail else ""
     return f"the {opened.kind} {opened.name!r} ({about}id {recorded.id})"
 
 

@@ -7,13 +7,14 @@ import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack
 from datetime import timedelta
+from enum import Enum
 from functools import partial
 from typing import TYPE_CHECKING, Any
+from uuid import UUID
 
 from msgspec.structs import replace
 
 from foomtime.approval import Approver
-from foomtime.calling import wait_out
 from foomtime.config import AgentConfig, as_config, duration_to_ms, limits_of, merge_config
 from foomtime.content import Part, sendable
 from foomtime.errors import (
@@ -138,6 +139,8 @@ class _Root(RunEntry):
         self._run, self._signature, self._approver = run, signature, run.approver
         self._start = _start_of(run, options, signature)
         self._start.source = journal.source or self._start.source
+        self._start.business = _mark_of(run.context.business, run_id)
+        self._start.conversation_id = run.context.lineage.conversation_id
         self._cleanup = ExitStack()
         self._stored: records.Value | None = None
         self.name = run.name
@@ -183,7 +186,7 @@ class _Root(RunEntry):
     async def _store_ending(self, error: BaseException | None) -> None:
         recorder, writer = self.recorder, self.recorder.writer
         try:
-            await wait_out(recorder.close())
+            await recorder.close()
             if writer.is_writing and hasattr(recorder, "history"):
                 causes = {id(cause) for cause in _causes(error) if isinstance(cause, Exception)}
                 fatal = [entry for entry, why in recorder.failures.items() if id(why) in causes]
@@ -237,6 +240,14 @@ def _start_of(run: Run[Any], options: RunOptions, signature: Signature | None) -
     defaults = limits_of(as_config(options.get("defaults")))
     start.options = plain_options(merge_config(defaults, as_config(own)))
     return start
+
+
+def _mark_of(business: object, run_id: str) -> str | None:
+    """Only a bare id is compared: an object may hold a client, or the id of one request."""
+    kind = None if business is None else type(business).__name__
+    if isinstance(business, (str, int, UUID, Enum)):
+        return f"{kind}#{values.digest(run_id, str(business))[:8]}"
+    return kind
 
 
 def input_json(given: object, schema: Schema[Any] | None) -> str | None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from foomtime.journal import records
@@ -26,17 +26,16 @@ class Spending:
         self._history = history
         self._whole_run: Sequence[Cap] = ()
         self._names: dict[Cap, str] = {}
-        self._spent: Counter[str] = Counter()
+        self._under: dict[str, list[Recorded]] = defaultdict(list)
         for recorded in history.entries.values():
             for name in recorded.opened.caps:
-                self._spent[name] += recorded.cost if name[0] == "$" else recorded.tokens
+                self._under[name].append(recorded)
 
     def charge_run(self, caps: Sequence[Cap]) -> None:
         self._whole_run = caps
-        entries = self._history.entries.values()
         for cap in caps:
             if cap.kind != SLOTS:
-                cap.spent += sum(e.cost if cap.kind == MONEY else e.tokens for e in entries)
+                _charge(cap, self._history.entries.values())
 
     def narrower(self, caps: Sequence[Cap]) -> list[Cap]:
         return [cap for cap in caps if cap.kind != SLOTS and cap not in self._whole_run]
@@ -52,8 +51,16 @@ class Spending:
         for sign in "$T":
             names = [name for name in recorded.opened.caps if name[0] == sign]
             for cap, name in zip([c for c in caps if _sign(c) == sign], names, strict=False):
-                cap.spent += self._spent.pop(name, 0)
+                _charge(cap, self._under.pop(name, ()))
                 self._names[cap] = name
+
+
+def _charge(cap: Cap, entries: Iterable[Recorded]) -> None:
+    field, position = ("cost_picos", 0) if cap.kind == MONEY else ("output_tokens", 1)
+    for recorded in entries:
+        lost = recorded.lost[position]
+        cap.presumed += lost
+        cap.spent += lost + sum(spent.usage.get(field, 0) for spent in recorded.spends)
 
 
 def _sign(cap: Cap) -> str:
