@@ -29,7 +29,6 @@ TICKETS = (
 class Verdict:
     product: str
     department: Literal["furniture", "electronics", "clothing"]
-    issue: str
 
 
 class Triage(Program):

@@ -29,7 +29,7 @@ class Orders(dict):
 
 
 async def mistakes(case, model):
-    """What the example got wrong on one ticket, by field. The free text is not scored."""
+    """What the example got wrong on one ticket, by field."""
     orders = Orders({case["order_id"]: case["product"]} if case["order_id"] else {})
     with patch.object(triage, "ORDERS", orders):
         verdicts = await run_program(triage.Triage, [case["ticket"]], model=model)

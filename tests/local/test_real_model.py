@@ -18,13 +18,11 @@ pytestmark = pytest.mark.real_model
 async def test_the_example_with_no_input_and_no_model_named():
     run = start_program(Triage)
     verdicts = await run
-    print(verdicts)
     assert [(verdicts[t].product.lower(), verdicts[t].department) for t in TICKETS] == [
         ("oak dining table", "furniture"),
         ("wool sweater", "clothing"),
         ("wireless headphones", "electronics"),
     ]
-    assert "crack" in verdicts[TICKETS[0]].issue.lower()
     assert (run.usage.calls, run.usage.cost_usd) == (6, 0)
 
 
