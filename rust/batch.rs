@@ -11,7 +11,7 @@ use crate::walk::is_valid;
 const BYTES_PER_THREAD: usize = 128 << 10;
 
 /// `bytes` is the size of all the inputs together.
-pub fn verdicts(plan: &Plan, inputs: &[Input<'_>], bytes: usize) -> Vec<bool> {
+pub fn verdicts(plan: &Plan, inputs: &[&[u8]], bytes: usize) -> Vec<bool> {
     let mut verdicts = vec![false; inputs.len()];
     let threads = match (bytes / BYTES_PER_THREAD).min(inputs.len()) {
         ..2 => 1,
@@ -25,7 +25,7 @@ pub fn verdicts(plan: &Plan, inputs: &[Input<'_>], bytes: usize) -> Vec<bool> {
             { shares.lock().unwrap_or_else(PoisonError::into_inner).next() }
         {
             for (input, verdict) in inputs.iter().zip(verdicts) {
-                *verdict = is_valid(plan, *input);
+                *verdict = is_valid(plan, Input::Bytes(input));
             }
         }
     };

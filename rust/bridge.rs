@@ -3,7 +3,7 @@
 use pyo3::call::PyCallArgs;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyType;
+use pyo3::types::{PyString, PyType};
 
 use crate::cpython::Obj;
 
@@ -11,7 +11,7 @@ use crate::cpython::Obj;
 pub fn get<'py>(py: Python<'py>, name: &str) -> PyResult<Obj<'py>> {
     static MODULE: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
     let import = || py.import("foomtime.schema._bridge").map(Bound::unbind);
-    MODULE.get_or_try_init(py, import)?.bind(py).getattr(name)
+    MODULE.get_or_try_init(py, import)?.bind(py).getattr(PyString::intern(py, name))
 }
 
 pub fn call<'py>(py: Python<'py>, name: &str, args: impl PyCallArgs<'py>) -> PyResult<Obj<'py>> {

@@ -8,6 +8,8 @@ pub const MAX_TEXT: usize = 64 << 20;
 pub const MAX_DIGITS: usize = 4300;
 /// Levels of a type or a schema, references included.
 pub const MAX_SCHEMA_DEPTH: u32 = 200;
+/// Distinct references in a JSON Schema. The `jsonschema` crate is quadratic in a chain of them.
+pub const MAX_REFERENCES: usize = 5000;
 /// Unions and wrappers that are open at once, over all levels of a value.
 pub const MAX_INDIRECTION: u32 = 512;
 /// Faults gathered before the search for more stops.

@@ -9,7 +9,7 @@ use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 
 use crate::bridge::{self, cached};
 use crate::compile::compile;
-use crate::cpython::{Input, Method, Obj, add_method};
+use crate::cpython::{Batch, Input, Method, Obj, add_method};
 use crate::plan::Plan;
 use crate::{batch, walk};
 
@@ -186,16 +186,9 @@ impl Schema {
             return Err(PyTypeError::new_err("expected many texts; use is_valid_json() for one"));
         }
         let py = texts.py();
-        // The tuple keeps each text alive, whatever other threads do to the caller's list.
-        let texts = py.get_type::<PyTuple>().call1((texts,))?.cast_into::<PyTuple>()?;
-        let mut copies = vec![None; texts.len()];
-        let (mut inputs, mut bytes) = (Vec::with_capacity(texts.len()), 0);
-        for (text, copy) in texts.as_slice().iter().zip(&mut copies) {
-            let input = Input::new(text, copy)?;
-            bytes += input.len();
-            inputs.push(input);
-        }
-        let run = || batch::verdicts(&self.plan, &inputs, bytes);
+        let batch = Batch::new(texts)?;
+        let (texts, bytes) = (batch.texts(), batch.bytes);
+        let run = || batch::verdicts(&self.plan, texts, bytes);
         Ok(if bytes < DETACH_FROM { run() } else { py.detach(run) })
     }
 

@@ -8,25 +8,24 @@ use pyo3::types::{
 };
 
 use crate::bridge;
-use crate::cpython::Obj;
-use crate::json::write_string;
+use crate::cpython::{Obj, items_of, new_string, text_of};
+use crate::json::{Text, write_string};
 use crate::limits::MAX_DEPTH;
-
-/// A record class's attributes and their keys, or `None` for any other class.
-type Layout<'py> = Option<Bound<'py, PyTuple>>;
 
 struct Writer<'py> {
     out: String,
     /// Write what JSON cannot hold as it is, for the reader to refuse with its path.
     faithful: bool,
-    layouts: Vec<(Bound<'py, PyType>, Layout<'py>)>,
+    /// What `way_to_write` said of each class met so far.
+    ways: Vec<(Bound<'py, PyType>, Obj<'py>)>,
 }
 
 /// Compact JSON for a value of any supported type, or a `FoomtimeConfigError`.
 #[pyfunction]
 #[pyo3(signature = (value, /))]
-pub fn dump_json(value: &Obj<'_>) -> PyResult<String> {
-    Writer::run(value, false)
+pub fn dump_json<'py>(value: &Obj<'py>) -> PyResult<Obj<'py>> {
+    new_string(value.py(), Text::new(&Writer::run(value, false)?))
+        .map_err(|_| PyErr::fetch(value.py()))
 }
 
 /// Text for the reader to judge: NaN and lone surrogates are kept.
@@ -36,7 +35,7 @@ pub fn faithfully(value: &Obj<'_>) -> PyResult<String> {
 
 impl<'py> Writer<'py> {
     fn run(value: &Obj<'py>, faithful: bool) -> PyResult<String> {
-        let mut writer = Self { out: String::with_capacity(128), faithful, layouts: Vec::new() };
+        let mut writer = Self { out: String::with_capacity(512), faithful, ways: Vec::new() };
         writer.value(value, 0)?;
         Ok(writer.out)
     }
@@ -58,8 +57,7 @@ impl<'py> Writer<'py> {
         } else if depth >= MAX_DEPTH {
             self.at_depth_limit(value)?;
         } else if let Ok(dict) = value.cast_exact::<PyDict>() {
-            // A copy, since writing a member may run code that changes the dict.
-            self.object(dict.copy()?.iter().map(Ok), depth)?;
+            self.object(items_of(dict)?.map(Ok), depth)?;
         } else if let Ok(list) = value.cast_exact::<PyList>() {
             self.array(list.iter().map(Ok), depth)?;
         } else if value.is_instance_of::<PyTuple>()
@@ -67,12 +65,6 @@ impl<'py> Writer<'py> {
             || value.is_instance_of::<PyFrozenSet>()
         {
             self.array(value.try_iter()?, depth)?;
-        } else if let Some(layout) = self.layout(value)? {
-            let members = layout.iter().map(|entry| {
-                let (name, key): (Bound<'py, PyString>, Obj<'py>) = entry.extract()?;
-                Ok((key, value.getattr(name)?))
-            });
-            self.object(members, depth)?;
         } else {
             self.other(value, depth)?;
         }
@@ -96,9 +88,10 @@ impl<'py> Writer<'py> {
         }
     }
 
+    #[inline]
     fn string(&mut self, string: &Bound<'py, PyString>) -> PyResult<()> {
-        match string.to_str() {
-            Ok(text) => write_string(&mut self.out, text),
+        match text_of(string) {
+            Ok(text) => write_string(&mut self.out, text.utf8),
             Err(_) if self.faithful => _ = write!(self.out, "\"\\ud800\""),
             Err(_) => self.leaf(string)?,
         }
@@ -133,7 +126,10 @@ impl<'py> Writer<'py> {
                 self.out.push(',');
             }
             let start = self.out.len();
-            self.value(&key, depth + 1)?;
+            match key.cast_exact::<PyString>() {
+                Ok(key) => self.string(key)?,
+                Err(_) => self.value(&key, depth + 1)?,
+            }
             if !self.out[start..].starts_with('"') {
                 let written = self.out.split_off(start);
                 write_string(&mut self.out, &written);
@@ -145,27 +141,37 @@ impl<'py> Writer<'py> {
         Ok(())
     }
 
-    fn layout(&mut self, value: &Obj<'py>) -> PyResult<Layout<'py>> {
-        let class = value.get_type();
-        if let Some((_, layout)) = self.layouts.iter().find(|(known, _)| known.is(&class)) {
-            return Ok(layout.clone());
+    fn way_to_write(&mut self, class: Bound<'py, PyType>) -> PyResult<Obj<'py>> {
+        if let Some((_, way)) = self.ways.iter().find(|(known, _)| known.is(&class)) {
+            return Ok(way.clone());
         }
-        let layout = bridge::cached!(value.py(), "layout_of")?.call1((&class,))?.cast_into().ok();
-        self.layouts.push((class, layout.clone()));
-        Ok(layout)
+        let way = bridge::cached!(class.py(), "way_to_write")?.call1((&class,))?;
+        self.ways.push((class, way.clone()));
+        Ok(way)
     }
 
-    /// Python gives either the finished JSON, or a plainer value in a tuple.
     fn other(&mut self, value: &Obj<'py>, depth: u32) -> PyResult<()> {
-        let simpler = bridge::cached!(value.py(), "simplify")?.call1((value,))?;
-        match simpler.cast::<PyTuple>() {
-            Ok(wrapped) => self.value(&wrapped.get_item(0)?, depth),
-            Err(_) => self.push_json(&simpler),
+        let way = self.way_to_write(value.get_type())?;
+        if let Ok(layout) = way.cast::<PyTuple>() {
+            let members = layout.iter_borrowed().map(|entry| {
+                let entry = entry.cast::<PyTuple>()?;
+                Ok((
+                    entry.get_item(1)?,
+                    value.getattr(entry.get_borrowed_item(0)?.cast::<PyString>()?)?,
+                ))
+            });
+            return self.object(members, depth);
+        }
+        let result = way.call1((value,)).map_err(|error| refusal(value, error))?;
+        match result.cast::<PyTuple>() {
+            Ok(plainer) => self.value(&plainer.get_item(0)?, depth),
+            Err(_) => self.push_json(&result),
         }
     }
 
     fn leaf(&mut self, value: &Obj<'py>) -> PyResult<()> {
-        self.push_json(&bridge::call(value.py(), "encode", (value,))?)
+        let json = bridge::call(value.py(), "encode", (value,));
+        self.push_json(&json.map_err(|error| refusal(value, error))?)
     }
 
     fn push_json(&mut self, json: &Obj<'py>) -> PyResult<()> {
@@ -175,4 +181,11 @@ impl<'py> Writer<'py> {
         self.out.push_str(text);
         Ok(())
     }
+}
+
+/// The error that says why `value` cannot be written.
+#[cold]
+fn refusal(value: &Obj<'_>, cause: PyErr) -> PyErr {
+    bridge::call(value.py(), "refusal", (value, cause.value(value.py())))
+        .map_or_else(|error| error, PyErr::from_value)
 }

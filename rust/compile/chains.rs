@@ -1,10 +1,10 @@
 //! How many subschemas of a document may be open at once for a single value. The `jsonschema`
 //! crate recurses once for each, so this bounds its stack.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde_json::Value;
 
-use crate::limits::MAX_SCHEMA_DEPTH;
+use crate::limits::{MAX_REFERENCES, MAX_SCHEMA_DEPTH};
 
 /// Keywords whose subschemas apply to the same value as the schema that has them.
 const IN_PLACE: [&str; 9] =
@@ -18,18 +18,35 @@ struct Chains<'d> {
     follows_pointers: bool,
     /// References that were not followed. Any of them might join two chains.
     unfollowed: u32,
+    targets: HashSet<&'d str>,
 }
 
-/// `None` if the chain is too long, as one that loops is.
-pub fn longest_chain(root: &Value, follows_pointers: bool) -> Option<u32> {
-    let mut chains = Chains { root, known: HashMap::default(), follows_pointers, unfollowed: 0 };
+/// Fails if the chain is too long, as one that loops is, or if there are too many references.
+pub fn longest_chain(root: &Value, follows_pointers: bool) -> Result<u32, String> {
+    let too_long = || {
+        format!(
+            "it refers to itself without ever reaching a value, or through more than {MAX_SCHEMA_DEPTH} steps"
+        )
+    };
+    let mut chains = Chains {
+        root,
+        known: HashMap::default(),
+        follows_pointers,
+        unfollowed: 0,
+        targets: HashSet::default(),
+    };
     let (mut pending, mut longest) = (vec![root], 0);
     while let Some(part) = pending.pop() {
-        longest = longest.max(chains.from(part, 0)?);
+        longest = longest.max(chains.from(part, 0).ok_or_else(too_long)?);
         pending.extend(part.as_array().into_iter().flatten());
         pending.extend(part.as_object().into_iter().flat_map(|members| members.values()));
     }
-    Some(longest + chains.unfollowed).filter(|&length| length <= MAX_SCHEMA_DEPTH)
+    if chains.targets.len() > MAX_REFERENCES {
+        return Err(format!("it refers to more than {MAX_REFERENCES} definitions"));
+    }
+    Some(longest + chains.unfollowed)
+        .filter(|&length| length <= MAX_SCHEMA_DEPTH)
+        .ok_or_else(too_long)
 }
 
 impl<'d> Chains<'d> {
@@ -47,7 +64,7 @@ impl<'d> Chains<'d> {
                 Value::String(reference) if REFERENCES.contains(&&keyword[..]) => {
                     let pointer = reference.strip_prefix('#').filter(|_| self.follows_pointers);
                     let target = pointer.and_then(|pointer| self.root.pointer(pointer));
-                    self.unfollowed += u32::from(target.is_none());
+                    self.unfollowed += u32::from(self.targets.insert(reference) & target.is_none());
                     next.extend(target);
                 }
                 _ if !IN_PLACE.contains(&&keyword[..]) => {}

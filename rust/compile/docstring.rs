@@ -98,11 +98,10 @@ pub fn parse_docstring<'py>(py: Python<'py>, text: &str) -> PyResult<(String, Bo
                 && is_among(heading, &PARAMETERS)
             {
                 let length = if entry.text.is_empty() { 0 } else { indented(others, entry.indent) };
-                match split_entry(entry.text).or(numpy.then_some((entry.text, ""))) {
-                    Some((names, first)) => {
-                        describe(names, joined(if numpy { "" } else { first }, &others[..length]))?
-                    }
-                    None => {}
+                if let Some((names, first)) =
+                    split_entry(entry.text).or(numpy.then_some((entry.text, "")))
+                {
+                    describe(names, joined(if numpy { "" } else { first }, &others[..length]))?;
                 }
                 body = &others[length..];
             }

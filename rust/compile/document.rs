@@ -18,7 +18,6 @@ use super::chains::longest_chain;
 use crate::bridge::config_error;
 use crate::cpython::{Fill, Member, Obj, Recipe, Storage, new_key};
 use crate::json::{Decimal, Text};
-use crate::limits::MAX_SCHEMA_DEPTH;
 use crate::plan::{
     Array, Choice, Guard, Id, Keywords, Label, Length, Node, NumberRules, Numeric, Object,
     StringRules, Union,
@@ -94,9 +93,7 @@ impl<'py> Compiler<'py> {
         let text = write::faithfully(document)?;
         let root: Value = serde_json::from_str(&text).map_err(|error| refuse(error.to_string()))?;
         let has_inner_id = has_inner_id(&root, true);
-        let chain = longest_chain(&root, !has_inner_id).ok_or_else(|| {
-            refuse(format!("it refers to itself without ever reaching a value, or through more than {MAX_SCHEMA_DEPTH} steps"))
-        })?;
+        let chain = longest_chain(&root, !has_inner_id).map_err(refuse)?;
         // The crate checks the document against its draft, and resolves every reference in it.
         let options = || jsonschema::options().offline().should_validate_formats(false);
         let (draft, validator) = match options().build(&root) {

@@ -154,3 +154,18 @@ fn renumber(index: &mut [u64], values: &[Option<Obj<'_>>]) {
         *word = u64::from_ne_bytes(word.to_ne_bytes().map(|old| positions[old as usize % 32]));
     }
 }
+
+/// A dict's items. Unlike PyO3's iterator, this does not panic if the dict changes meanwhile.
+pub fn items_of<'py>(
+    dict: &Bound<'py, PyDict>,
+) -> PyResult<impl Iterator<Item = (Obj<'py>, Obj<'py>)> + use<'py>> {
+    let dict = if cfg!(Py_GIL_DISABLED) { dict.copy()? } else { dict.clone() };
+    let (mut position, mut key, mut value) = (0, std::ptr::null_mut(), std::ptr::null_mut());
+    // SAFETY: each step checks its position, and no other thread can run during one or reach a copy.
+    Ok(std::iter::from_fn(move || unsafe {
+        let found = ffi::PyDict_Next(dict.as_ptr(), &mut position, &mut key, &mut value) != 0;
+        found.then(|| {
+            (Bound::from_borrowed_ptr(dict.py(), key), Bound::from_borrowed_ptr(dict.py(), value))
+        })
+    }))
+}

@@ -2,7 +2,7 @@
 
 use pyo3::exceptions::{PyTypeError, PyUnicodeEncodeError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyString};
+use pyo3::types::{PyBytes, PyList, PyString};
 
 use super::Obj;
 use crate::json::Text;
@@ -70,6 +70,41 @@ impl<'a> Input<'a> {
             Self::Bytes(bytes) => Text::from_bytes(bytes),
             Self::NotUnicode => None,
         }
+    }
+}
+
+/// Many texts, kept alive whatever other threads do to the caller's list.
+pub struct Batch<'py> {
+    /// These borrow from `owners`, for as long as the batch lives.
+    texts: Vec<&'py [u8]>,
+    owners: Vec<Obj<'py>>,
+    pub bytes: usize,
+}
+
+impl<'py> Batch<'py> {
+    /// One pass, since this part of the work cannot be shared between threads.
+    pub fn new(objects: &Obj<'py>) -> PyResult<Self> {
+        let count = objects.cast::<PyList>().map_or(0, |list| list.len());
+        let mut batch =
+            Self { texts: Vec::with_capacity(count), owners: Vec::with_capacity(count), bytes: 0 };
+        for object in objects.try_iter()? {
+            let (object, mut copy) = (object?, None);
+            let text: *const [u8] = match Input::new(&object, &mut copy)? {
+                Input::Checked(text) => text.utf8.as_bytes(),
+                Input::Bytes(bytes) => bytes,
+                // Empty text is just as invalid.
+                Input::NotUnicode => &[],
+            };
+            batch.bytes += text.len();
+            // SAFETY: the bytes are inside an immutable object, which `owners` now keeps.
+            batch.texts.push(unsafe { &*text });
+            batch.owners.push(copy.unwrap_or(object));
+        }
+        Ok(batch)
+    }
+
+    pub fn texts(&self) -> &[&[u8]] {
+        &self.texts
     }
 }
 

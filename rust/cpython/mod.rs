@@ -14,7 +14,8 @@ use std::ptr::NonNull;
 use pyo3::prelude::*;
 use pyo3::{Borrowed, ffi};
 
-pub use input::{Input, text_of};
+pub use dict::items_of;
+pub use input::{Batch, Input, text_of};
 pub use method::{Method, add_method};
 pub use recipe::{Fill, Member, Members, Recipe, Storage};
 pub use values::*;

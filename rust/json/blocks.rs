@@ -20,6 +20,10 @@ pub(super) fn unescape<const KEEP: bool>(text: &str, start: usize, out: &mut Str
         // SAFETY: this processor has the features.
         return unsafe { unescape_with_avx2::<KEEP>(text, start, out) };
     }
+    unescape_anywhere::<KEEP>(text, start, out)
+}
+
+fn unescape_anywhere<const KEEP: bool>(text: &str, start: usize, out: &mut String) -> usize {
     run::<KEEP>(text, start, out, |block| {
         let lanes = block.as_chunks().0.iter().enumerate();
         lanes.fold(0, |mask, (index, lane)| mask | u64::from(specials(lane)) << (16 * index))
@@ -103,4 +107,22 @@ fn run<const KEEP: bool>(
     // SAFETY: `length` bytes have been written, and they end with a whole character.
     unsafe { out.set_len(length) };
     end
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_processor_unescapes_alike() {
+        for padding in 0..2 * BLOCK {
+            let meant = "x".repeat(padding) + &"é\\\"\n東".repeat(40);
+            let written = crate::json::quoted(&meant) + &" ".repeat(WINDOW);
+            for unescape in [unescape::<true>, unescape_anywhere::<true>] {
+                let mut out = String::new();
+                assert_eq!(unescape(&written, 1, &mut out), written.trim_end().len() - 1);
+                assert_eq!(out, meant);
+            }
+        }
+    }
 }

@@ -47,6 +47,7 @@ impl<'t> Reader<'t> {
 }
 
 /// Append `text` as a JSON string.
+#[inline]
 pub fn write_string(out: &mut String, text: &str) {
     out.reserve(text.len() + 2);
     out.push('"');

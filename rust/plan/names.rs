@@ -58,12 +58,25 @@ impl Names {
     pub fn find(&self, name: &str) -> Option<usize> {
         match &self.index {
             Some(index) => index.get(name).copied(),
-            None => self.spans.iter().position(|&span| {
-                let written = self.bytes(span);
-                written.len() == 1 + name.len() + AFTER.len()
-                    && same_bytes(&written[1..=name.len()], name.as_bytes())
-            }),
+            None => self.spans.iter().position(|&span| self.is(span, name)),
         }
+    }
+
+    /// `find`, for a name that is likely to be at `guess`.
+    #[inline]
+    pub fn find_from(&self, name: &str, guess: usize) -> Option<usize> {
+        if self.spans.get(guess).is_some_and(|&span| self.is(span, name)) {
+            Some(guess)
+        } else {
+            self.find(name)
+        }
+    }
+
+    #[inline(always)]
+    fn is(&self, span: Span, name: &str) -> bool {
+        let written = self.bytes(span);
+        written.len() == 1 + name.len() + AFTER.len()
+            && same_bytes(&written[1..=name.len()], name.as_bytes())
     }
 
     /// If the name at `index` is at the cursor, written plainly, take it and its colon.

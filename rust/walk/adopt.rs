@@ -11,7 +11,7 @@ use super::object::has_required;
 use super::sink::{Build, Items, Sink};
 use super::wrappers::faults_of;
 use super::{ANY_ARRAY, Failure, Fault, Segment, read_at_once, read_with_care};
-use crate::cpython::{Handle, Input, Obj, text_of};
+use crate::cpython::{Handle, Input, Obj, items_of, text_of};
 use crate::json::{Kind, Step, Text};
 use crate::limits::{MAX_DEPTH, MAX_FAULTS, MAX_INDIRECTION};
 use crate::plan::{Array, Hook, Id, Node, NumberRules, Numeric, Object, Plan, Quantity, Union};
@@ -247,16 +247,15 @@ impl<'py> Adoption<'_, 'py> {
 
     fn object(&mut self, object: &Object, value: &Obj<'py>) -> Result<Option<Obj<'py>>, Failure> {
         let mut values: SmallVec<[_; 8]> = object.fields.iter().map(|_| None).collect();
-        let mut extras = Vec::new();
-        // No user code runs in this loop, so only a thread with no GIL could change the dict.
+        let (mut extras, mut found) = (Vec::new(), None);
         let Ok(dict) = value.cast::<PyDict>() else { return Ok(None) };
-        let dict = if cfg!(Py_GIL_DISABLED) { &dict.copy()? } else { dict };
-        for (key, value) in dict {
-            let Some(name) = key.cast_exact::<PyString>().ok().and_then(|key| key.to_str().ok())
+        for (key, value) in items_of(dict)? {
+            let Some(name) = key.cast_exact::<PyString>().ok().and_then(|key| text_of(key).ok())
             else {
                 return Ok(None);
             };
-            match object.keys.find(name).map(|index| (index, object.fields[index])) {
+            found = object.keys.find_from(name.utf8, found.map_or(0, |index| index + 1));
+            match found.map(|index| (index, object.fields[index])) {
                 Some((_, field)) if field.node == Id::NEVER => return Ok(None),
                 Some((index, _)) => values[index] = Some(value),
                 None if object.extra == Id::NEVER || object.extra_key != Id::STRING => {

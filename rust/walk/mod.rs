@@ -31,6 +31,9 @@ use crate::plan::{Array, Id, Node, Numeric, Plan};
 use notes::Notes;
 use sink::Sink;
 
+/// For a union member and a position, where its match ended, if it matched.
+type Tried = HashMap<(Id, usize), Option<usize>>;
+
 static ANY_ARRAY: Array = Array::of(Id::ANY);
 
 struct Walk<'a, 'py> {
@@ -45,8 +48,8 @@ struct Walk<'a, 'py> {
     indirection: u32,
     /// How many union members are being tried inside each other.
     trials: u32,
-    /// Where a member's match at a position ended, if it matched. This keeps nested unions linear.
-    tried: Option<Box<HashMap<(Id, usize), Option<usize>>>>,
+    /// This keeps nested unions linear.
+    tried: Option<Box<Tried>>,
     /// Bytes read again for a second union member, to explain it or to build it.
     reread: usize,
 }

@@ -97,8 +97,9 @@ def test_nested_unions_beside_rare_keywords(rare):
     assert faults(schema, '{"a":' * 100 + bad + "}" * 100) == [((), "rule_broken")]
 
 
-def test_a_long_chain_of_references():
-    steps = {f"s{n}": {"$ref": f"#/$defs/s{n + 1}"} for n in range(20_000)}
+@pytest.mark.parametrize("link", [lambda step: step, lambda step: {"items": step}])
+def test_a_long_chain_of_references(link):
+    steps = {f"s{n}": link({"$ref": f"#/$defs/s{n + 1}"}) for n in range(20_000)}
     with pytest.raises(FoomtimeConfigError):
         Schema.from_json_schema({"$ref": "#/$defs/s0", "$defs": steps | {"s20000": {}}})
 

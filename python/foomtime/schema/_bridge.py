@@ -6,7 +6,7 @@ from typing import Any, ForwardRef, Literal, Optional, cast
 from foomtime._native import Schema
 from foomtime.errors import FoomtimeConfigError, SchemaError
 from foomtime.schema._documents import embed, make_schema, reserve_name
-from foomtime.schema._dump import encode, layout_of, simplify
+from foomtime.schema._dump import encode, refusal, way_to_write
 from foomtime.schema._fields import AnnotatedAlias, enrich_field
 from foomtime.schema._functions import arguments_shape, describe_function
 from foomtime.schema._issues import Issue, issues_of, locate, name_of
@@ -30,14 +30,14 @@ __all__ = [
     "encode",
     "enrich_field",
     "issues_of",
-    "layout_of",
     "locate",
     "lower",
     "recompile",
     "reduce",
+    "refusal",
     "represent",
     "reserve_name",
-    "simplify",
+    "way_to_write",
 ]
 
 LiteralAlias: Any = type(Literal[0])

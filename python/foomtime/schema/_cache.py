@@ -36,7 +36,8 @@ def schema_for(tp: Any) -> Schema[Any]:
         return tp
     key = key_of(tp, None, False)
     try:
-        schema = _shared.get(key)
+        own = tp.__dict__.get(_OWN_CACHE) if key is tp and isinstance(tp, type) else None
+        schema = (own or _shared).get(key)
     except TypeError:  # it cannot be hashed
         return Schema(tp)
     if schema is not None:

@@ -2,28 +2,46 @@
 
 import enum
 import functools
+import operator
 import os
 import weakref
 from collections import abc
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-from foomtime._native import make_field
+from foomtime._native import Schema, make_field
 from foomtime.errors import FoomtimeConfigError
 from foomtime.schema._scope import Scope
 
-_Layout = tuple[tuple[str, str], ...] | None
-_layouts: weakref.WeakKeyDictionary[type, _Layout] = weakref.WeakKeyDictionary()
+if TYPE_CHECKING:
+    from msgspec.json import Encoder
+
+_PLAINER: list[tuple[Any, Callable[[Any], Any] | None]] = [
+    (bytearray, None),
+    (abc.Mapping, dict),
+    ((abc.MutableSequence, abc.Set, abc.ValuesView, range), list),
+    (os.PathLike, os.fsdecode),
+    (str, str.__str__),
+    (int, int),
+    (float, float),
+]
+
+_Layout = tuple[tuple[str, str], ...]
+_Writer = Callable[[Any], tuple[Any] | bytes]
+_ways: weakref.WeakKeyDictionary[type, _Layout | _Writer] = weakref.WeakKeyDictionary()
 
 
-def layout_of(cls: type) -> _Layout:
-    """A record class's attributes with the keys that its schema gives them, or else None."""
+def way_to_write(cls: type) -> _Layout | _Writer:
+    """A record class's attributes, with the keys that its schema gives them. For any other class,
+    a function that gives a plainer value in a tuple, or else the finished JSON."""
     try:
-        return _layouts[cls]
+        return _ways[cls]
     except KeyError:
-        return _layouts.setdefault(cls, _find_layout(cls))
+        layout = _find_layout(cls)
+        return _ways.setdefault(cls, _find_writer(cls) if layout is None else layout)
 
 
-def _find_layout(cls: Any) -> _Layout:
+def _find_layout(cls: Any) -> _Layout | None:
     if hasattr(cls, "__pydantic_serializer__"):
         # Pydantic writes a model itself, unless it would use keys that it does not read.
         fields = getattr(cls, "__pydantic_fields__", {}).items()
@@ -52,75 +70,84 @@ def _key(cls: type, name: str, tp: Any, default: Any) -> str:
         return name
 
 
-def _plainer(value: Any) -> Any:
-    """A value of a simpler type that stands for this one, or the same value."""
-    if isinstance(value, enum.Enum):
-        return value.value
-    if isinstance(value, abc.Mapping):
-        return dict(value)
-    if isinstance(value, abc.MutableSequence | abc.Set | abc.ValuesView | range) and not isinstance(
-        value, bytearray
-    ):
-        return list(value)
-    if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
-    if type(value).__module__ == "ipaddress":
-        return str(value)
-    if isinstance(value, str):
-        return str.__str__(value)
-    if isinstance(value, int | float):
-        return int(value) if isinstance(value, int) else float(value)
-    return value
+def _find_plainer(cls: type) -> Callable[[Any], Any] | None:
+    """What turns an instance into a value of a simpler type that stands for it."""
+    if issubclass(cls, enum.Enum):
+        return operator.attrgetter("_value_")
+    if cls.__module__ == "ipaddress":
+        return str
+    return next((plainer for kinds, plainer in _PLAINER if issubclass(cls, kinds)), None)
 
 
-def simplify(value: Any) -> tuple[Any] | bytes:
-    """A plainer value in a tuple, or else the finished JSON."""
-    plainer = _plainer(value)
-    return encode(value) if plainer is value else (plainer,)
+def _is_pydantics(cls: type) -> bool:
+    return hasattr(cls, "__pydantic_serializer__") or hasattr(cls, "__get_pydantic_core_schema__")
+
+
+def _find_writer(cls: type) -> _Writer:
+    plainer = _find_plainer(cls)
+    if plainer is not None:
+        return lambda value: (plainer(value),)
+    import msgspec
+
+    # These may give text that was never checked, such as a bare NaN.
+    if cls is msgspec.Raw:
+        return _checked
+    if _is_pydantics(cls):
+        return lambda value: _checked(_by_pydantic(value))
+    return _encoder().encode
+
+
+def _by_pydantic(value: Any) -> bytes:
+    serializer = getattr(value, "__pydantic_serializer__", None)
+    if serializer is None:
+        import pydantic
+
+        serializer = pydantic.TypeAdapter(type(value)).serializer
+    return serializer.to_json(value, by_alias=True, round_trip=True)
+
+
+def _checked(json: Any) -> bytes:
+    if not _anything().is_valid_json(json):
+        raise ValueError("its text is not valid JSON")
+    return bytes(json)
 
 
 def _for_msgspec(value: Any) -> Any:
+    """What msgspec should write for a value of a type that it does not know."""
     import msgspec
 
-    cls = type(value)
-    if hasattr(cls, "__pydantic_serializer__") or hasattr(cls, "__get_pydantic_core_schema__"):
-        import pydantic
-
-        serializer = (
-            getattr(cls, "__pydantic_serializer__", None) or pydantic.TypeAdapter(cls).serializer
-        )
-        return msgspec.Raw(serializer.to_json(value, by_alias=True, round_trip=True))
-    plainer = _plainer(value)
-    if plainer is value:
-        raise TypeError(f"{cls.__name__} has no JSON form")
-    return plainer
+    if _is_pydantics(type(value)):
+        return msgspec.Raw(_checked(_by_pydantic(value)))
+    plainer = _find_plainer(type(value))
+    if plainer is None:
+        raise TypeError(f"{type(value).__name__} has no JSON form")
+    return plainer(value)
 
 
 @functools.cache
-def _msgspec() -> tuple[Any, Any, type]:
+def _anything() -> Schema[Any]:
+    return Schema(Any)
+
+
+@functools.cache
+def _encoder() -> "Encoder":
     import msgspec
 
-    encoder = msgspec.json.Encoder(enc_hook=_for_msgspec)
-    return encoder.encode, msgspec.json.Decoder(msgspec.Raw).decode, msgspec.Raw
+    return msgspec.json.Encoder(enc_hook=_for_msgspec)
 
 
 def encode(value: Any) -> bytes:
-    write, check, raw = _msgspec()
-    try:
-        json: bytes = write(value)
-        # These two may hold text that was never checked, such as a bare NaN.
-        if type(value) is raw or hasattr(value, "__pydantic_serializer__"):
-            check(json)
-    except UnicodeEncodeError as error:
-        why = "it has half of a surrogate pair, which is not a character"
-        raise _refusal(value, why) from error
-    except (TypeError, ValueError, RecursionError) as error:
-        raise _refusal(value, str(error)) from error
-    return json
+    return _encoder().encode(value)
 
 
-def _refusal(value: Any, why: str) -> FoomtimeConfigError:
-    return FoomtimeConfigError(
+def refusal(value: Any, cause: BaseException) -> BaseException:
+    """The error to raise when writing `value` has raised `cause`."""
+    if not isinstance(cause, TypeError | ValueError | RecursionError):
+        return cause
+    why = "it has half of a surrogate pair" if isinstance(cause, UnicodeEncodeError) else cause
+    error = FoomtimeConfigError(
         f"a value of type {type(value).__name__} cannot be written as JSON ({why});"
         " use plain data, a dataclass or a model"
     )
+    error.__cause__ = cause
+    return error
