@@ -191,3 +191,21 @@ async def test_what_cannot_be_submitted(cluster, tmp_path):
     with pytest.raises(FoomtimeConfigError, match="postgresql://"):
         await connect(cluster.flags[-1], journal=tmp_path / "runs.db")
     assert [run.status for run in client.journal.list()] == ["queued"]
+
+
+async def test_an_attempt_that_cannot_write_is_retried(cluster):
+    def rename(old, new):
+        statement = f"ALTER TABLE {old} RENAME TO {new}"
+        cluster.client.journal.transact("write", lambda _, database: database.change(statement))
+
+    cluster.add_workers(1)
+    run = await cluster.client.submit(Pauses, Job(cluster.folder))
+    await cluster.worker_that("waiting")
+    rename("foomtime_batches", "away")
+    cluster.release()
+    workflow = await cluster.workflow()
+    while (await workflow.describe()).raw_description.pending_activities[0].attempt < 3:
+        await asyncio.sleep(0.1)
+    assert not cluster.who_did("second")
+    rename("away", "foomtime_batches")
+    assert await run == Report(["first", "second"], 0) and len(cluster.who_did("first")) == 1

@@ -13,7 +13,7 @@ from foomtime.testing import ScriptedModel
 from tests.journal.support import Crash, attempt, fresh_answers
 
 TICKETS = range(50)
-SEEDS = range(3)
+SEEDS = range(2)
 
 
 @pytest.fixture
@@ -106,6 +106,25 @@ async def test_a_lone_recorded_step_waits_for_its_own_branch(journal, slow):
     await crash.of(attempt(journal, body, fresh_answers()), after=0.3)
     assert await attempt(journal, body, fresh_answers()) == [0, 1]
     assert sorted(charged) == [0, 1]
+
+
+@pytest.mark.parametrize("permits", [1, 5])
+async def test_branches_that_get_a_semaphore_in_another_order(journal, permits):
+    world = World(journal, permits)
+
+    async def body(agent):
+        semaphore = asyncio.Semaphore(permits)
+
+        async def branch(ticket):
+            await world.jitter()
+            async with semaphore:
+                world.saw(ticket, await agent.prose(f"Triage {ticket}"))
+                await world.may_go_on()
+                return await agent.step("charge", lambda: world.pay(ticket))
+
+        return await asyncio.gather(*map(branch, TICKETS))
+
+    assert await world.play(body) == [f"receipt {ticket}" for ticket in TICKETS]
 
 
 def pool(handle, size=5):

@@ -175,3 +175,28 @@ async def test_a_call_that_middleware_once_refused_does_not_run_behind_the_model
     with pytest.raises(FoomtimeResumeError, match="would now call refund"):
         await attempt(journal, body, uses_tool("refund"), [refund], middleware=[guard])
     assert done == []
+
+
+@pytest.mark.parametrize("order", ["abcd", "dcba"])
+async def test_drift_behind_a_semaphore_repeats_nothing(journal, order):
+    crash, done = Crash(journal), []
+
+    def refund(item: str) -> None:
+        done.append(item[0])
+
+    async def body(agent):
+        permit = asyncio.Semaphore()
+
+        async def branch(item):
+            await asyncio.sleep((order if crash.is_over else "abcd").index(item) / 50)
+            async with permit:
+                if item > "b":
+                    await crash()
+                await agent.prose(f"{item} at {crash.is_over} o'clock")
+
+        await asyncio.gather(*map(branch, "abcd"))
+
+    await crash.of(attempt(journal, body, uses_tool("refund"), [refund]))
+    with pytest.raises(FoomtimeResumeError, match="did not reach"):
+        await attempt(journal, body, uses_tool("refund"), [refund])
+    assert done.count("a") == done.count("b") == 1

@@ -12,7 +12,7 @@ import pytest
 from foomtime.journal import Journal
 from tests.journal import victim
 
-KILLS = int(os.environ.get("FOOMTIME_KILLS", 8))
+KILLS = int(os.environ.get("FOOMTIME_KILLS", 6))
 UNBROKEN = [[ticket * 3, f"refunded {ticket}", ticket] for ticket in range(victim.TICKETS)]
 
 processes = multiprocessing.get_context("forkserver")

@@ -40,7 +40,7 @@ class SQLite(Database):
             )
             self._connection = sqlite3.connect(
                 f"{Path(path).as_uri()}?{'immutable=1' if self._sealed else 'mode=rw'}",
-                _BUSY_SECONDS,
+                timeout=_BUSY_SECONDS,
                 isolation_level=None,
                 uri=True,
             )

@@ -132,17 +132,22 @@ class Matcher:
                 await asyncio.sleep(_POLL_SECONDS)
 
     def _is_orphan(self, recorded: Recorded) -> bool:
-        """Whether the nearest place on its way that this attempt has reached is abandoned."""
+        place = self.nearest_place(recorded)
+        return place is None or place.is_abandoned()
+
+    def nearest_place(self, recorded: Recorded) -> Place | None:
+        """How far this attempt has come on the way to an entry."""
         while True:
-            id, *segments = recorded.opened.after.split("/")
+            opened = recorded.opened
+            id, *segments = (opened.after or f"{opened.parent}/").split("/")
             if (place := self.places.get(id)) is not None:
                 for segment in segments:
                     if segment not in place.branches:
                         break
                     place = place.branches[segment]
-                return place.is_abandoned()
+                return place
             if id not in self._entries:
-                return True
+                return None
             recorded = self._entries[id]
 
     def _refuse(self, entry: Entry) -> NoReturn:

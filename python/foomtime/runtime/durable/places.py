@@ -70,14 +70,19 @@ class Place:
         strand = self.strand
         if strand is None or strand.task is None:
             return strand is None and not self.is_in_use
-        return strand.task.done() or _waits_for_work(strand.task)
+        # A task that waits on a queue has finished with its last item.
+        return strand.task.done() or _is_in(strand.task, asyncio.Queue.get)
+
+    def waits_for_a_permit(self) -> bool:
+        task = self.strand.task if self.strand else None
+        return task is not None and _is_in(task, asyncio.Semaphore.acquire, asyncio.Lock.acquire)
 
 
-def _waits_for_work(task: asyncio.Task[Any]) -> bool:
-    """A task that waits on a queue has finished with its last item."""
+def _is_in(task: asyncio.Task[Any], *functions: Any) -> bool:
+    """asyncio does not say what a task waits for, but its chain of awaits does."""
     awaited: Any = task.get_coro()
     while hasattr(awaited, "cr_code"):
-        if awaited.cr_code is asyncio.Queue.get.__code__:
+        if any(awaited.cr_code is function.__code__ for function in functions):
             return True
         awaited = awaited.cr_await
     return False

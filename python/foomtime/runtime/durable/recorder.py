@@ -91,10 +91,21 @@ class Recorder:
         self._active_at = time.monotonic()
         self.unreached.pop(recorded.id, None)
         if self._owed.pop(recorded.id, None) is not None and not self._owed:
-            for waiter in self._held:
-                if not waiter.done():
-                    waiter.set_result(None)
-            self._held.clear()
+            self._release_held()
+
+    def _release_held(self) -> None:
+        for waiter in self._held:
+            if not waiter.done():
+                waiter.set_result(None)
+        self._held.clear()
+
+    def _held_effects_bar_the_way(self) -> bool:
+        """Whether each owed effect's task is on course, and lacks only a semaphore or a lock.
+
+        Then nothing has drifted so far, and it is the held effects that have the permits.
+        """
+        places = map(self.matcher.nearest_place, self._owed.values())
+        return all(place is not None and place.waits_for_a_permit() for place in places)
 
     def excuse(self, cancelled: Recorded) -> None:
         """The program has cancelled an entry again, perhaps a little sooner than before."""
@@ -160,6 +171,9 @@ class Recorder:
         while self.parked or not all(waiter.done() for waiter in self._held):
             await asyncio.sleep(_LOOK_SECONDS)
             quiet, is_held = self.quiet_seconds(), not all(waiter.done() for waiter in self._held)
+            if is_held and quiet and self._held_effects_bar_the_way():
+                self._release_held()
+                continue
             limit = _DRAINED_SECONDS
             if self._owed and quiet > limit:
                 limit = self.patience_for(next(iter(self._owed.values())))
