@@ -18,6 +18,7 @@ pub use node::*;
 pub use rules::{Broken, Keywords, Length, NumberRules, Quantity, StringRules};
 
 use crate::cpython::Handle;
+use crate::json::Kind;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Id(u32);
@@ -146,6 +147,15 @@ impl Plan {
             id = inner;
         }
         id
+    }
+
+    /// Whether the node takes only listed values, or only those of one format.
+    pub fn is_narrow(&self, id: Id) -> bool {
+        match &self[id] {
+            Node::Choice(_) => true,
+            Node::Hook(hook) => hook.expects.is_some() && self.kinds(id) == Kind::String.bit(),
+            _ => false,
+        }
     }
 
     /// The node under any wrappers, which says what the JSON looks like.

@@ -79,9 +79,7 @@ impl<'py> Adoption<'_, 'py> {
             {
                 self.indirection += 1;
                 let taken = match node {
-                    Node::Union(union) => {
-                        self.member(union, kind, value).map(|id| self.value(id, value)).transpose()
-                    }
+                    Node::Union(union) => self.union(union, kind, value),
                     Node::Hook(hook) => self.hook(hook, value),
                     _ => self.value(self.plan.target(id), value).map(Some),
                 };
@@ -148,6 +146,19 @@ impl<'py> Adoption<'_, 'py> {
         } else {
             value.clone()
         })
+    }
+
+    fn union(
+        &mut self,
+        union: &Union,
+        kind: Option<Kind>,
+        value: &Obj<'py>,
+    ) -> Result<Option<Obj<'py>>, Failure> {
+        let Some(member) = self.member(union, kind, value) else { return Ok(None) };
+        match self.value(member, value) {
+            Err(Failure::Faults(_)) if self.plan.is_narrow(member) => Ok(None),
+            outcome => outcome.map(Some),
+        }
     }
 
     /// The one member that could take the value, if that is plain.

@@ -3,7 +3,7 @@
 use super::notes::{Fault, shorten};
 use super::sink::Check;
 use super::{Segment, Walk};
-use crate::json::{Step, Stop, Syntax};
+use crate::json::{Kind, Step, Stop, Syntax};
 use crate::limits::{MAX_DEPTH, MAX_DIGITS, MAX_FAULTS};
 use crate::plan::{Broken, Id, Node, Object};
 
@@ -65,14 +65,19 @@ impl Walk<'_, '_> {
     #[cold]
     #[inline(never)]
     pub(super) fn mismatch(&mut self, id: Id, start: usize) -> Stop {
-        if crate::json::Kind::starting_with(self.json.byte_at(start)).is_none() {
+        let Some(kind) = Kind::starting_with(self.json.byte_at(start)) else {
             return self.json.fail(Syntax::Expected("a value"));
-        }
+        };
         if !self.skip_to_explain(start) || (self.mend && self.unwrap_string(id, start)) {
             return Stop;
         }
         let plan = self.plan;
-        let code = if matches!(plan[id], Node::Choice(_)) { "not_a_choice" } else { "wrong_type" };
+        let admitted = kind.bit() & plan.kinds(id) != 0;
+        let code = match plan[id] {
+            Node::Choice(_) => "not_a_choice",
+            Node::Union(_) if admitted => "no_match",
+            _ => "wrong_type",
+        };
         self.unexpected(start, code, |out| plan.describe(id, out))
     }
 

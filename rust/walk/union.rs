@@ -25,9 +25,25 @@ impl<'a, 'py> Walk<'a, 'py> {
         match union.by_kind[kind as usize][..] {
             [] => Err(self.mismatch(id, self.json.pos)),
             [Id::NULL] => self.json.null().map(|()| sink.null()),
+            [only] if self.explain && self.plan.is_narrow(only) => {
+                self.narrow_member(sink, id, only)
+            }
             [only] => self.indirectly(|walk| walk.value(sink, only)),
             _ => self.indirectly(|walk| walk.choose(sink, union, kind)),
         }
+    }
+
+    /// A miss on the one member that could take the value is a miss on the whole union: its hint
+    /// names every member, and `"5"` can still be mended for `Literal["auto"] | int`.
+    #[cold]
+    fn narrow_member<S: Sink<'py>>(&mut self, sink: S, id: Id, member: Id) -> Step<S::Value> {
+        let start = self.json.pos;
+        let value = self.indirectly(|walk| walk.any_node(sink, member));
+        if value.is_ok() || self.broken() || self.notes.faults_from(start).next().is_none() {
+            return value;
+        }
+        self.notes.forget_from(start);
+        Err(self.mismatch(id, start))
     }
 
     #[inline(never)]

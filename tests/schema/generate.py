@@ -1,6 +1,8 @@
 """Random JSON, schemas and types, for the property tests and the fuzzer."""
 
 import dataclasses
+import datetime
+import decimal
 import enum
 import functools
 import json
@@ -174,6 +176,8 @@ def instance_for(rng, schema, root, depth=0, slips=False):
             child(schema.get("items"))
             for _ in range(rng.randrange(3) if "items" in schema or not items else 0)
         ]
+    if kind == "string" and schema.get("format") == "date":
+        return "2025-01-31"
     if kind == "string":
         return any_string(rng)
     whole = [number for number in NUMBERS if number == int(number)]
@@ -189,7 +193,9 @@ def any_type(rng, depth=0):
         return any_type(rng, depth + 1)
 
     if kind < 2:
-        return rng.choice([int, float, str, bool, set[int], dict[int, str]])
+        return rng.choice(
+            [int, float, str, bool, set[int], dict[int, str], datetime.date, decimal.Decimal]
+        )
     if kind == 2:
         return rng.choice(
             [

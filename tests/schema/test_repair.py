@@ -1,3 +1,4 @@
+import datetime
 import json
 import pickle
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
@@ -148,6 +149,14 @@ def test_a_slip_with_two_readings_is_refused():
     other = TypedDict("other", {"a": str, "b": int})  # noqa: UP013
     assert faults(one | other, '{"a":"1","b":"2"}') == [((), "no_match")]
     assert Schema(one | other).validate_json('{"a":"1","b":"x"}') == {"a": 1, "b": "x"}
+
+
+def test_a_union_is_mended_and_explained_as_a_whole():
+    schema = Schema(Literal["auto"] | int)
+    assert schema.validate_json('"5"') == schema.validate("5") == 5
+    assert refusal(schema, '"x"').hint == 'expected "auto" or an integer, got "x"'
+    assert Schema(datetime.date | None).validate_json('"null"') is None
+    assert Schema(str | list[int]).validate_json('"[1]"') == "[1]"
 
 
 def test_only_arguments_may_be_empty():
