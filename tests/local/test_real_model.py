@@ -47,6 +47,7 @@ class Person:
     [
         (int, "What is 17 + 25?", 42),
         (bool, "Is Paris in Germany?", False),
+        (bool, "Is a cat an animal?", True),
         (Literal["positive", "negative"], 'The mood of this review: "Awful food."', "negative"),
         (Person, "Who is this about? Ada turned 36 on Monday.", Person("Ada", 36)),
         (list[int], "List the numbers in: 4 cats, 12 dogs and 7 hens.", [4, 12, 7]),
@@ -102,12 +103,12 @@ async def test_an_agent_makes_two_calls_and_answers_in_words():
 
 
 async def test_cancelling_a_long_prompt_frees_the_cores():
-    await Agent().run("Is ice cold?", bool)
+    await Agent().run("Is a cat an animal?", bool)
     turn = asyncio.ensure_future(Agent().run("Summarize: " + "the quick brown fox " * 1500))
     await asyncio.sleep(1)
     turn.cancel()
     await asyncio.wait([turn])
     # CPU time, which other processes cannot stretch. The whole prompt takes minutes of it.
     before = time.process_time()
-    assert await Agent().run("Is ice cold?", bool)
+    assert await Agent().run("Is a cat an animal?", bool)
     assert time.process_time() - before < 45

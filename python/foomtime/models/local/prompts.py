@@ -77,7 +77,12 @@ def answer_prompt(transcript: Transcript, schema: Json | None) -> Prompt:
     messages = [("system", "\n\n".join(system) or _DEFAULT_SYSTEM)]
     asked: list[str] = []
     for task in transcript.tasks:
-        asked += [task.prompt, *map(_finding, task.steps)]
+        findings = list(map(_finding, task.steps))
+        if findings and schema is None and task is transcript.task:
+            # Free to write anything, a chat model says that it has no way to look things up.
+            asked += [*findings, f"Use the results above to reply to this: {task.prompt}"]
+        else:
+            asked += [task.prompt, *findings]
         if task.answer:
             messages += [("user", "\n\n".join(asked)), ("assistant", task.answer)]
             asked = []

@@ -117,7 +117,7 @@ class Outline:
                 return f"[{', '.join(map(self._outline, node['prefixItems']))}]"
             return f"[{self._outline(node.get('items'))}, ...]"
         if kind != "object":
-            return str(kind)
+            return "true | false" if kind == "boolean" else str(kind)
         fields = [
             f"{to_json(name)}: {self._outline(field)}"
             for name, field in node.get("properties", {}).items()
