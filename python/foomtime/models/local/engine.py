@@ -179,5 +179,5 @@ class Engine:
 
 def _shut_down(servers: list[xllamacpp.Server], folder: str, owner: int) -> None:
     if os.getpid() == owner:  # A forked child has the objects, but none of the server's threads.
-        servers.clear()
         shutil.rmtree(folder, ignore_errors=True)
+        servers.clear()  # Last, since it waits for the batch in hand.
