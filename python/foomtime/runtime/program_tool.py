@@ -25,7 +25,9 @@ def program_tool(
         schema, about = spec.schema, spec.description
     else:
         schema, about = _under_name(parameter.name, given), main.__doc__ or ""
-    description = inspect.cleandoc(vars(cls).get("__doc__") or about)
+    own = cls.__doc__ or ""
+    written = own and not own.startswith(f"{cls.__name__}(")  # a dataclass makes up its own
+    description = inspect.cleandoc(own if written else about)
     options = {"description": description, "on_resume": "rerun", **options}
     return Tool(name or cls.__name__, run, options, schema=schema)
 
