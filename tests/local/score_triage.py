@@ -1,4 +1,4 @@
-"""Scores examples/triage.py on model-labelled tickets that no prompt was tuned to.
+"""Scores examples/triage.py on model-labelled tickets other than its own.
 
 python -m tests.local.score_triage [MODEL]
 """
