@@ -7,6 +7,7 @@ their default of ignoring unknown keys, and do not look for duplicate keys; foom
 import dataclasses
 import datetime
 import enum
+import functools
 import json
 import os
 import random
@@ -412,7 +413,7 @@ def test_validate_objects(benchmark, size, library):
     tp, text = typed_case(size, "dataclasses")
     validate = {
         OURS: Schema(tp).validate,
-        "msgspec": lambda data: msgspec.convert(data, tp),
+        "msgspec": functools.partial(msgspec.convert, type=tp),
         "pydantic-core": pydantic.TypeAdapter(tp).validator.validate_python,
     }[library]
     data = json.loads(text)
