@@ -175,6 +175,8 @@ impl<'py> Adoption<'_, 'py> {
             return union.members.iter().copied().find(is_final);
         };
         match (&union.by_kind[kind as usize][..], &union.tag) {
+            // Mending may change a scalar's kind, and then it could fit a second member.
+            _ if union.exclusive && !matches!(kind, Kind::Array | Kind::Object) => None,
             ([only], _) => Some(*only),
             (_, Some(tag)) => {
                 let found = value.cast::<PyDict>().ok()?.get_item(&tag.key).ok()??;

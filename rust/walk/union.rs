@@ -62,8 +62,11 @@ impl<'a, 'py> Walk<'a, 'py> {
         if kind == Kind::Number && S::BUILDS {
             // `5` suits `int` best and `5.0` suits `float`, in whichever order they are written.
             let whole = self.json.number()?.is_written_whole();
-            let is_float = |id| matches!(self.plan.core(id), Node::Number(Numeric::Float, _));
-            members.sort_by_key(|&id| is_float(id) == whole);
+            members.sort_by_key(|&id| match self.plan.core(id) {
+                Node::Number(Numeric::Integer, _) | Node::Choice(_) if whole => -1,
+                Node::Number(Numeric::Integer, _) => 1,
+                _ => 0,
+            });
         }
         let value = self.first_match(sink, &members, union.exclusive, start);
         if self.trials == 0 && self.indirection == 1 {

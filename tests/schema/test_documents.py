@@ -107,6 +107,14 @@ def test_slips_are_mended_beside_rare_keywords():
     assert faults(schema, '{"n":"3"}') == [(("n",), "rule_broken")]
 
 
+def test_a_mended_value_must_still_fit_only_one_member():
+    schema = Schema.from_json_schema(
+        {"oneOf": [{"type": ["number", "string"], "minLength": 2}, {"type": "integer"}]}
+    )
+    with pytest.raises(SchemaError):
+        schema.validate("2")
+
+
 def test_make_schema():
     def even(number):
         if number % 2:

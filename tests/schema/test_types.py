@@ -349,6 +349,11 @@ def test_a_decimal_keeps_every_digit():
     )
 
 
+def test_a_number_goes_to_the_first_member_that_fits():
+    assert type(Schema(float | Decimal).validate_json("5")) is float
+    assert type(Schema(Decimal | float).validate_json("5.5")) is Decimal
+
+
 def test_a_format_is_not_part_of_the_verdict():
     assert Schema(dt.date).is_valid_json('"soon"')
     assert "2025-01-31" in refusal(dt.date, '"soon"').hint
