@@ -20,8 +20,12 @@ ONE_TURN = """
 """
 
 
-def time_process(benchmark, library, command, rounds=10):
-    benchmark.extra_info["library"] = library
+def describe(benchmark, case, operations=1):
+    benchmark.group = f"command line: {case}"
+    benchmark.extra_info.update(library="foomtime", operations=operations)
+
+
+def time_process(benchmark, command, rounds=10):
     options = {"check": True, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     benchmark.pedantic(subprocess.run, (command,), options, rounds=rounds, warmup_rounds=1)
 
@@ -32,45 +36,39 @@ def save(path, events):
             write(event)
 
 
-@pytest.mark.benchmark(group="cli: --help")
 @pytest.mark.parametrize(
-    ("library", "command"),
-    [
-        ("foomtime", [*COMMAND, "--help"]),
-        ("python, doing nothing", [sys.executable, "-c", "pass"]),
-    ],
-    ids=["foomtime", "python"],
+    ("case", "command"),
+    [("Python alone, for scale", [sys.executable, "-c", "pass"]), ("--help", [*COMMAND, "--help"])],
+    ids=["python", "help"],
 )
-def test_help(benchmark, library, command):
-    time_process(benchmark, library, command)
+def test_start(benchmark, case, command):
+    describe(benchmark, case)
+    time_process(benchmark, command)
 
 
-@pytest.mark.benchmark(group="cli: a whole process")
 @pytest.mark.parametrize("command", ["run", "schema"])
 def test_one_scripted_turn(benchmark, tmp_path, command):
-    time_process(benchmark, "foomtime", [*COMMAND, command, write_program(tmp_path, ONE_TURN)])
+    describe(benchmark, f"{command}, on a program of one scripted turn")
+    time_process(benchmark, [*COMMAND, command, write_program(tmp_path, ONE_TURN)])
 
 
-@pytest.mark.benchmark(group="cli: show a trace")
 @pytest.mark.parametrize("turns", TURNS)
-@pytest.mark.parametrize("view", ["", "--all", "--plain", "--html"], ids=lambda v: v[2:] or "tree")
+@pytest.mark.parametrize("view", ["trace", "trace --all", "trace --plain", "trace --html"])
 def test_show_a_trace(benchmark, tmp_path, turns, view):
     save(tmp_path / "run.jsonl", fan_out(turns, failing={7}, tokens=20))
-    benchmark.extra_info["operations"] = turns
-    command = [*COMMAND, "trace", tmp_path / "run.jsonl", *view.split()]
-    time_process(benchmark, "foomtime", command, rounds=3)
+    describe(benchmark, f"{view}, on {turns:,} turns")
+    command, *options = view.split()
+    time_process(benchmark, [*COMMAND, command, tmp_path / "run.jsonl", *options], rounds=3)
 
 
-@pytest.mark.benchmark(group="cli: one frame of the live tree")
 @pytest.mark.parametrize("turns", TURNS)
 def test_live_frame(benchmark, turns):
     tree = tree_of(fan_out(turns, failing={7}, unfinished=range(turns // 2, turns)))
-    benchmark.extra_info["library"] = "foomtime"
+    describe(benchmark, f"one frame of the live tree, with {turns:,} turns")
     assert benchmark(lambda: list(table(outline(tree, tree.last_time, 30), 120, colour=True)))
 
 
-@pytest.mark.benchmark(group="cli: save an event")
 def test_save_events(benchmark, tmp_path):
     events = fan_out(1_000, tokens=20)
-    benchmark.extra_info.update(library="foomtime", operations=len(events))
+    describe(benchmark, "saving one event with --trace", len(events))
     benchmark(save, tmp_path / "run.jsonl", events)

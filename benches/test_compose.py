@@ -53,7 +53,7 @@ def measure(benchmark, case, library, variant, payload, run, *, is_async=True):
     """Times `run(state)`, several to a round where entering a loop would be much of the cost."""
     state = {"count": 0, "payload": PAYLOADS[payload]()}
     operations = 20 if payload == "small" else 1
-    benchmark.group = f"compose: {case}, {payload}"
+    benchmark.group = f"{case}: {payload}"
     benchmark.extra_info.update(library=library, variant=variant, operations=operations)
 
     async def several():
@@ -73,7 +73,6 @@ chain_payloads = pytest.mark.parametrize("payload", ["small", "10,000 records"])
 all_payloads = pytest.mark.parametrize("payload", PAYLOADS)
 
 
-@pytest.mark.benchmark(group="compose: ten-step pipeline")
 @chain_payloads
 @ways
 def test_pipeline_foomtime(benchmark, way, payload):
@@ -81,7 +80,6 @@ def test_pipeline_foomtime(benchmark, way, payload):
     measure(benchmark, "ten-step pipeline", "foomtime", f"{way} steps", payload, chain.invoke)
 
 
-@pytest.mark.benchmark(group="compose: ten-step pipeline")
 @chain_payloads
 @ways
 def test_pipeline_langchain(benchmark, way, payload):
@@ -104,7 +102,6 @@ def graph(step, **options):
     return builder.compile(**options)
 
 
-@pytest.mark.benchmark(group="compose: ten-step workflow")
 @all_payloads
 @ways
 def test_workflow_foomtime(benchmark, way, payload):
@@ -112,7 +109,6 @@ def test_workflow_foomtime(benchmark, way, payload):
     measure(benchmark, "ten-step workflow", "foomtime", f"{way} steps", payload, run)
 
 
-@pytest.mark.benchmark(group="compose: ten-step workflow")
 @all_payloads
 @ways
 @pytest.mark.parametrize("history", ["no snapshots", "checkpointer"])
@@ -128,11 +124,10 @@ def test_workflow_langgraph(benchmark, history, way, payload):
             kept.clear()
         return invoke(state, {"configurable": {"thread_id": next(threads)}})
 
-    case, variant = "ten-step workflow", f"{way}, {history}"
-    measure(benchmark, case, "langgraph", variant, payload, run, is_async=way == "async")
+    library = "langgraph" if saver is None else "langgraph with a checkpointer"
+    measure(benchmark, "ten-step workflow", library, way, payload, run, is_async=way == "async")
 
 
-@pytest.mark.benchmark(group="compose: run, save as JSON and resume")
 @all_payloads
 def test_resume_foomtime(benchmark, payload):
     flow = workflow(advance)
@@ -141,4 +136,6 @@ def test_resume_foomtime(benchmark, payload):
         saved = (await flow.run(state)).resume_state.to_json()
         return (await flow.run(resume_from=WorkflowResumeState.from_json(saved))).output
 
-    measure(benchmark, "run, save as JSON and resume", "foomtime", "sync steps", payload, run)
+    measure(
+        benchmark, "workflow run, saved as JSON and resumed", "foomtime", "sync steps", payload, run
+    )

@@ -119,7 +119,7 @@ LIBRARIES = {"foomtime": foomtime_turn, "pydantic-ai": pydantic_ai_turn}
 @pytest.mark.benchmark(timer=time.process_time)
 def test_streamed_tool_turn(benchmark, endpoint, case, library):
     api, url = endpoint
-    benchmark.group = f"providers: CPU for a streamed tool turn, {api}, {case}"
+    benchmark.group = f"CPU for a streamed tool turn: {api}, {case}"
     benchmark.extra_info["library"] = library
     turn = LIBRARIES[library](api, url)
     rounds = 10 if ANSWERS[case].gap else 50

@@ -286,10 +286,15 @@ def test_many_tools(benchmark):
 @pytest.mark.parametrize(
     ("library", "statement"),
     [
-        pytest.param(library, statement, marks=pytest.mark.benchmark(group=f"import: {case}"))
+        pytest.param(
+            library, statement, marks=pytest.mark.benchmark(group=f"{case}: in a new process")
+        )
         for case, statements in {
-            "the package": {"foomtime": "import foomtime", "pydantic-ai": "import pydantic_ai"},
-            "Agent": {
+            "import of the package": {
+                "foomtime": "import foomtime",
+                "pydantic-ai": "import pydantic_ai",
+            },
+            "import of Agent": {
                 "foomtime": "from foomtime import Agent",
                 "pydantic-ai": "from pydantic_ai import Agent",
             },
