@@ -56,6 +56,12 @@ def test_call_fragments(chunks):
     assert calls[0].id and calls[1].id and calls[0].id != calls[1].id
 
 
+def test_two_calls_of_one_tool_stay_apart_with_one_index_and_no_ids():
+    pieces = ['{"x":"}', '{"}', '{"x":2}']
+    calls = fold(*(fragment("a", piece, index=0) for piece in pieces)).message.calls
+    assert [json.loads(call.arguments) for call in calls] == [{"x": "}{"}, {"x": 2}]
+
+
 @pytest.mark.parametrize("reason", [None, "stop", "eos", "function_call"])
 def test_calls_stand_whatever_the_finish_reason(reason):
     reply = fold({"choices": None, "created": None}, fragment("a", "{}"), delta(reason))

@@ -243,18 +243,18 @@ class ChatFold:
         index, call_id = fragment.get("index"), fragment.get("id") or ""
         function = fragment.get("function") or {}
         name = function.get("name") or ""
+        arguments = function.get("arguments")
+        if not isinstance(arguments, str):
+            arguments = "" if arguments is None else json.dumps(arguments)
         call = self._call_at.get(index)
-        if call is None or _starts_another(call, index, call_id, name):
+        if call is None or _starts_another(call, index, call_id, name, arguments):
             call = self._call_at[index] = _OpenCall()
             self._calls.append(call)
         call.id = call.id or call_id
         if name != call.name:  # A name may come in pieces, or whole in every fragment.
             call.name += name
-        arguments = function.get("arguments")
-        if isinstance(arguments, str):
+        if arguments:
             call.arguments.append(arguments)
-        elif arguments is not None:
-            call.arguments.append(json.dumps(arguments))
         if signature := fragment.get("extra_content"):
             call.extra["extra_content"] = signature
 
@@ -305,10 +305,24 @@ def _text_field(detail: Json) -> str:
     return "text" if detail.get("type") == "reasoning.text" else "summary"
 
 
-def _starts_another(call: _OpenCall, index: object, call_id: str, name: str) -> bool:
+def _starts_another(
+    call: _OpenCall, index: object, call_id: str, name: str, arguments: str
+) -> bool:
     """Whether a fragment is a new call, on a server that gives all its calls one index or none."""
     if not name or not call.name:
         return False
     if call_id and call.id:
         return call_id != call.id
-    return any(call.arguments) and (index is None or name != call.name)
+    if not call.arguments:
+        return False
+    if index is None or name != call.name:
+        return True
+    return arguments.startswith("{") and call.arguments[-1].endswith("}") and _is_whole(call)
+
+
+def _is_whole(call: _OpenCall) -> bool:
+    try:
+        json.loads("".join(call.arguments))
+    except (ValueError, RecursionError):
+        return False
+    return True
