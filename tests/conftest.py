@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 
@@ -9,6 +11,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "real_model: downloads and runs a real local model")
+    # A shell's background job ignores Ctrl-C, and the commands that tests start would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(config, items):
