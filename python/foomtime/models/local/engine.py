@@ -18,6 +18,7 @@ from msgspec import Struct
 from foomtime.errors import FoomtimeConfigError, FoomtimeHarnessRejectedError
 from foomtime.models.failures import reported_failure, stream_stopped
 from foomtime.models.local.binding import xllamacpp
+from foomtime.models.sse import EventParser
 from foomtime.models.wire import Json
 
 _LONGEST_SOCKET_PATH = 100
@@ -104,18 +105,14 @@ class Engine:
                     if response.is_error:
                         await response.aread()
                         raise self._failure(response.json())
-                    # Not `aiter_lines`, which also breaks at separators that JSON leaves raw.
-                    pending = b""
+                    parser = EventParser()
                     async for data in response.aiter_bytes():
-                        *lines, pending = (pending + data).split(b"\n")
-                        for line in lines:
-                            if line.startswith(b"data: "):
-                                chunk = json.loads(line.removeprefix(b"data: "))
-                                if "error" in chunk:
-                                    raise self._failure(chunk)
-                                yield chunk
-                                if chunk["stop"]:
-                                    return
+                        for chunk in map(json.loads, parser.feed(data)):
+                            if "error" in chunk:
+                                raise self._failure(chunk)
+                            yield chunk
+                            if chunk["stop"]:
+                                return
         except httpx2.TransportError as error:
             raise stream_stopped(self._name) from error
         raise stream_stopped(self._name)
