@@ -270,3 +270,52 @@ async def test_a_denial_holds_when_the_tool_no_longer_needs_approval(journal, re
     journal.deny(RUN, (await suspension(start(refund)))["a"])
     assert "denied" in await start(tool(refund.function))
     assert done == []
+
+
+async def test_a_call_that_runs_again_with_other_arguments_is_asked_about_again(journal, done):
+    crash, asked = Crash(journal), []
+
+    @tool(approval=True, on_resume="retry")
+    async def pay(item: Payment) -> None:
+        done.append(item.reference)
+        await crash()
+
+    def approve(request):
+        asked.append(request.arguments["item"]["reference"])
+        return True
+
+    def start():
+        return attempt(journal, lambda agent: agent.prose("a"), model, [pay], approve=approve)
+
+    model = ScriptedModel([call("pay", {"item": {}}), "paid"])
+    await crash.of(start())
+    assert await start() == "paid"
+    assert done == asked and len(set(done)) == 2
+
+
+async def test_a_denial_holds_when_a_default_changes(journal, done):
+    crash = Crash(journal)
+
+    @tool(approval=True)
+    def pay(item: Payment) -> None:
+        done.append(item)
+
+    async def body(agent):
+        answer = await agent.prose("a")
+        await crash()
+        return answer
+
+    model = ScriptedModel([call("pay", {"item": {}}), "refused"])
+    await crash.of(attempt(journal, body, model, [pay], approve=lambda _: False))
+    assert await attempt(journal, body, model, [pay], approve=lambda _: True) == "refused"
+    assert done == []
+
+
+async def test_a_denial_in_the_journal_beats_a_later_yes_of_the_callback(journal, refund, done):
+    def approve(request):
+        journal.deny(RUN, request.call_id, reason="Fraud.")
+        return True
+
+    run = attempt(journal, lambda a: a.prose("a"), uses_tool("refund"), [refund], approve=approve)
+    assert (await run).endswith("Fraud.") and done == []
+    assert journal.show(RUN).entries[-1].state == "denied"

@@ -4,6 +4,7 @@ import asyncio
 import random
 from contextvars import copy_context
 from functools import partial
+from uuid import UUID
 
 import pytest
 
@@ -305,3 +306,86 @@ async def test_a_loop_of_nameless_steps_in_another_order_is_refused(journal, ord
     with pytest.raises(FoomtimeResumeError, match="as an argument"):
         await attempt(journal, body)
     assert charged == ["a", "b"]
+
+
+class Order:
+    """Like a row of an ORM, it has no JSON form."""
+
+    def __init__(self, id, charged):
+        self.id, self.charged = id, charged
+
+    def charge(self, dollars=5):
+        self.charged.append(self.id)
+        return self.id
+
+
+CHARGES = {
+    "argument": lambda agent, order: agent.step("charge", Order.charge, order),
+    "method": lambda agent, order: agent.step("charge", order.charge),
+    "method and amount": lambda agent, order: agent.step("charge", order.charge, 5),
+    "closure": lambda agent, order: agent.step("charge", lambda: order.charge()),
+    "uuid": lambda agent, order: agent.step(
+        "charge", partial(lambda key, pay: pay(), UUID(order.id * 32), order.charge)
+    ),
+}
+
+
+@pytest.mark.parametrize("charge", CHARGES.values(), ids=CHARGES)
+@pytest.mark.parametrize(("first", "second"), [("ab", "ba"), ("ab", "cd"), ("a", "bc")])
+async def test_a_step_does_not_take_the_record_of_another_item(journal, charge, first, second):
+    crash, charged = Crash(journal), []
+
+    async def body(agent):
+        for id in second if crash.is_over else first:
+            await charge(agent, Order(id, charged))
+        await crash()
+
+    await crash.of(attempt(journal, body))
+    with pytest.raises(FoomtimeResumeError, match="as an argument"):
+        await attempt(journal, body)
+    assert charged == list(first)
+
+
+async def test_what_all_the_steps_of_a_loop_carry_may_change(journal):
+    charged = []
+
+    def charge(item, token):
+        charged.append(item)
+
+    async def body(agent):
+        for item in items:
+            await agent.step("charge", partial(charge, item, f"token {len(items)}"))
+        await crash()
+
+    for items in ("ab", "abc", "abcd"):  # noqa: B007
+        crash = Crash(journal)
+        await crash.of(attempt(journal, body))
+    assert charged == ["a", "b", "c", "d"]
+
+
+@pytest.mark.parametrize("option", ["context", "conversation_id"])
+async def test_nested_runs_of_several_tenants_keep_their_own_answers(journal, option):
+    crash, seen, clerk = Crash(journal), [], Agent(model=fresh_answers())
+
+    async def body(agent):
+        tenants = ("globex", "acme") if crash.is_over else ("acme", "globex")
+        seen.append({name: await clerk.run("Balance?", **{option: name}) for name in tenants})
+        await crash()
+
+    await crash.of(attempt(journal, body))
+    await attempt(journal, body)
+    assert seen[0] == seen[1]
+
+
+async def test_a_nested_run_does_not_take_the_record_of_another_business_object(journal):
+    crash, seen, clerk = Crash(journal), [], Agent(model=fresh_answers())
+
+    async def body(agent):
+        for name in ("globex", "acme") if crash.is_over else ("acme", "globex"):
+            seen.append(await clerk.run("Balance?", context={"tenant_id": name}))
+        await crash()
+
+    await crash.of(attempt(journal, body))
+    with pytest.raises(FoomtimeResumeError) as stopped:
+        await attempt(journal, body)
+    assert stopped.value.reason == "ambiguous" and len(seen) == 2

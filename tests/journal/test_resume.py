@@ -1,4 +1,5 @@
 import asyncio
+import os
 import subprocess
 import sys
 import time
@@ -6,6 +7,8 @@ import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
+from http import HTTPMethod
+from pathlib import Path
 
 import pytest
 
@@ -14,12 +17,14 @@ from foomtime import (
     FoomtimeCancelledError,
     FoomtimeConfigError,
     FoomtimeHarnessRejectedError,
+    FoomtimeInputError,
     FoomtimeResumeError,
     FoomtimeTimeoutError,
     FoomtimeTokenLimitExceededError,
     Image,
     InMemoryMemory,
     Program,
+    Replace,
     ToolContext,
     ToolError,
     foom,
@@ -28,9 +33,10 @@ from foomtime import (
     start_program,
     tool,
 )
+from foomtime.harness import HarnessSessionOptions, ModelSession
 from foomtime.models import Price, ToolCall
 from foomtime.testing import ScriptedModel, call
-from tests.journal.support import RUN, Crash, attempt, fresh_answers, ret, until, uses_tool
+from tests.journal.support import RUN, Crash, attempt, fresh_answers, program, ret, until, uses_tool
 from tests.servers import AnthropicServer, Call, ChatServer, HttpError, Reply, ResponsesServer
 
 
@@ -609,3 +615,151 @@ async def test_a_provider_gets_the_same_request_after_a_resume(journal, serve):
         assert await attempt(journal, body, server.model(), [lookup]) == "Done."
     _, refused, resumed = server.requests
     assert resumed.body == refused.body
+
+
+@pytest.mark.parametrize(
+    ("function", "returns"),
+    [
+        (lambda: os.fsdecode(b"caf\xe9.txt"), None),
+        (lambda: "2026-01-02", date),
+        (lambda: [RECEIPT, Image(b"png", "image/png")], None),
+    ],
+)
+async def test_a_result_is_never_restored_as_another_value(journal, function, returns):
+    crash, seen = Crash(journal), []
+
+    async def body(agent):
+        seen.append(await agent.step("get", function, returns=returns))
+        await crash()
+
+    run = attempt(journal, body)
+    await until(lambda: seen or run.done())
+    if seen:
+        await crash.of(run)
+        await attempt(journal, body)
+        assert seen[0] == seen[1]
+    else:
+        with pytest.raises(FoomtimeConfigError, match="would not come back"):
+            await run
+
+
+async def test_a_given_result_that_does_not_fit_can_be_corrected(any_journal):
+    crash = Crash(any_journal)
+
+    async def count() -> int:
+        await crash()
+
+    def body(agent):
+        return agent.step("count", count)
+
+    await crash.of(attempt(any_journal, body))
+    (entry,) = any_journal.show(RUN).cut_off
+    any_journal.resolve(RUN, entry.id, result="seven")
+    with pytest.raises(FoomtimeResumeError, match="cannot be restored"):
+        await attempt(any_journal, body)
+    any_journal.resolve(RUN, entry.id, result=7)
+    assert await attempt(any_journal, body) == 7
+    with pytest.raises(FoomtimeInputError, match="already resolved"):
+        any_journal.resolve(RUN, entry.id, result=8)
+
+
+async def test_a_finished_run_with_no_stored_result_buys_and_does_nothing(journal):
+    done = []
+
+    async def body(agent):
+        try:
+            answer = await agent.prose("a")
+        except FoomtimeHarnessRejectedError:
+            return iter(["gave up"])
+        await agent.step("save", done.append, answer)
+        return iter([answer])
+
+    assert list(await attempt(journal, body, ScriptedModel(refused))) == ["gave up"]
+    assert list(await attempt(journal, body, fresh_answers())) == ["gave up"]
+    assert done == [] and journal.list()[0].status == "finished"
+
+
+def in_a_group():
+    raise ExceptionGroup("two failed", [KeyError("a"), Declined(code=51)])
+
+
+def with_data():
+    raise ToolError("Out of stock.", items=["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("function", "read"),
+    [
+        (
+            lambda: subprocess.run([sys.executable, "-c", "exit(3)"], check=True, stdout=-1),
+            lambda error: (error.returncode, error.cmd, error.stdout),
+        ),
+        (lambda: b"\xff".decode(), lambda error: (error.start, error.object)),
+        (lambda: {}[1, 2], lambda error: error.args),
+        (lambda: os.rename("/no/a", "/no/b"), lambda error: (error.errno, error.filename2)),
+        (in_a_group, lambda error: (repr(error.exceptions[0]), error.exceptions[1].code)),
+        (with_data, lambda error: error.data),
+        (
+            lambda: subprocess.run([Path(sys.executable), "-c", "exit(3)"], check=True),
+            lambda error: error.returncode,
+        ),
+    ],
+    ids=["process", "decoding", "key", "rename", "group", "data", "path"],
+)
+async def test_common_exceptions_are_raised_again(journal, function, read):
+    crash, seen, kinds = Crash(journal), [], []
+
+    async def body(agent):
+        try:
+            await agent.step("work", function)
+        except Exception as error:
+            seen.append((str(type(error)), str(error), read(error)))
+            kinds.append(type(error))
+        await agent.step("next", int)
+        await crash()
+
+    await crash.of(attempt(journal, body))
+    await attempt(journal, body)
+    assert seen[0] == seen[1] and issubclass(kinds[1], kinds[0])
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"photo": Image(b"png", "image/png")},
+        [RECEIPT.day, Image(b"png", "image/png")],
+        HTTPMethod.GET,
+    ],
+)
+async def test_the_model_gets_a_recorded_result_as_it_first_did(journal, result):
+    def look(item: str) -> object:
+        return result
+
+    model = ScriptedModel([call("look", {"item": "7"}), refused(None), "Seen."])
+    with pytest.raises(FoomtimeHarnessRejectedError):
+        await attempt(journal, lambda agent: agent.prose("a"), model, [look])
+    await attempt(journal, lambda agent: agent.prose("a"), model, [look])
+    assert model.requests[2].messages == model.requests[1].messages
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"system_prompt": Replace("Be brief.")},
+        {"defaults": {"system_prompt": "Be brief.", "model": "cheap"}},
+    ],
+)
+async def test_resume_run_keeps_the_options_that_the_run_had(journal, options):
+    model, opened = ScriptedModel(["one", refused(None), "two"]), []
+
+    def harness(asked):
+        opened.append((asked.model, asked.system_prompt))
+        return ModelSession(HarnessSessionOptions(model, asked.system_prompt))
+
+    async def body(agent):
+        return [await agent.prose("a"), await agent.prose("b")]
+
+    with pytest.raises(FoomtimeHarnessRejectedError):
+        await attempt(journal, body, harness=harness, **options)
+    resumed = resume_run(program(body), journal=journal, run_id=RUN, harness=harness)
+    assert await resumed == ["one", "two"] and len(set(opened)) == 1

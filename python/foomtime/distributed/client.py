@@ -28,9 +28,9 @@ from foomtime.errors import (
 from foomtime.journal import Journal, JournalLike, RunDetails, as_journal, tables
 from foomtime.journal.api import checked_run_id
 from foomtime.journal.database import Database, is_postgres
-from foomtime.journal.tables import RunRow, Start
-from foomtime.runtime.durable import values
-from foomtime.runtime.durable.runs import input_json, plain_options
+from foomtime.journal.tables import RunRow, Start, plain_options
+from foomtime.runtime.durable import identity, values
+from foomtime.runtime.durable.runs import input_json
 from foomtime.runtime.entry import HasMain
 from foomtime.runtime.program import NO_INPUT, Program, blueprint_of
 from foomtime.schema import Schema, dump_json
@@ -166,8 +166,8 @@ def _comparable(program: Any, text: str | None) -> object:
     """JSON writes a set in any order, so only the program's own type can compare two."""
     schema = blueprint_of(program).input_schema if isinstance(program, type) else None
     if text is not None and schema is not None and schema.is_valid_json(text):
-        return values.canonical(schema.validate_json(text))
-    return text and values.canonical(msgspec.json.decode(text))
+        return identity.canonical(schema.validate_json(text))
+    return text and identity.canonical(msgspec.json.decode(text))
 
 
 class RemoteRun(Generic[T]):

@@ -21,6 +21,7 @@ from foomtime.distributed.client import RunClient, name_of
 from foomtime.distributed.workflow import ATTEMPT, MARK_CANCELLED, RunWorkflow
 from foomtime.errors import FoomtimeConfigError, FoomtimeInputError, FoomtimeResumeError
 from foomtime.journal import Journal
+from foomtime.journal.tables import config_fields
 from foomtime.runtime.durable.runs import check_declared, summary_of
 from foomtime.runtime.frame import log_failure
 from foomtime.runtime.program import Program, blueprint_of
@@ -120,7 +121,7 @@ class _Activities:
                     f"The worker has no {row.info.name}, only {', '.join(self._programs)}. "
                     "Serve it, or submit to another task queue."
                 )
-            config = merge_config(as_config(row.start.options), self._config)
+            config = merge_config(as_config(config_fields(row.start.options)), self._config)
             options: Any = {**self._options, **vars(config), "journal": journal, "run_id": run_id}
             await resume_run(self._programs[row.info.name], **options)
         except (Exception, SystemExit) as error:

@@ -294,7 +294,7 @@ def _as_now(store: Store, database: Database, run: RunInfo) -> RunInfo:
 
 
 def _pending(history: History, info: RunInfo) -> list[Recorded]:
-    waiting = [entry for entry in history.undecided() if not entry.forgotten]
+    waiting = history.undecided()
     if info.status == "suspended":
         latest = set(history.last_ending.pending)
         return [entry for entry in waiting if entry.id in latest]

@@ -37,8 +37,10 @@ class Recorded:
     lost = (0, 0)
     """The cost and the tokens that were reserved for requests whose usage never came."""
 
-    def __init__(self, opened: r.Opened, parent: Recorded | None) -> None:
+    def __init__(self, opened: r.Opened, parent: Recorded | None, epoch: int) -> None:
         self.id = opened.id
+        self.epoch = epoch
+        """That of the attempt which first made it."""
         self.opened = opened
         self.parent = parent
         self.children: list[Recorded] = []
@@ -54,7 +56,7 @@ class Recorded:
     @property
     def is_cut_off(self) -> bool:
         """Whether it may have had its effect, and only a person can tell."""
-        return self.began is not None and not self.began.retry and not self.forgotten
+        return self.began is not None and not self.began.retry
 
     def walk(self) -> Iterator[Recorded]:
         yield self
@@ -82,36 +84,36 @@ class Recorded:
 
 
 class History:
-    """The fold of a run's log."""
+    """The fold of a run's log, which comes as batches with their epochs."""
 
-    def __init__(self, batches: Iterable[list[r.Record]] = ()) -> None:
+    def __init__(self, batches: Iterable[tuple[int, list[r.Record]]] = ()) -> None:
         self.entries: dict[str, Recorded] = {}
         """In the order of their opening, so parents come first."""
         self.last_ending = r.Ended()
         self._marks: dict[Mark, int] = {}
         self._passed_by: dict[str, str] = {}
-        for number, batch in enumerate(batches):
+        for number, (epoch, batch) in enumerate(batches):
             for record in batch:
                 if isinstance(record, r.Ended):
                     self._end(record)
+                elif isinstance(record, r.Opened):
+                    self._open(record, epoch, number)
                 else:
-                    self._add(record, number)
+                    self._add(self.entries[record.id], record, number)
         for entry in self.entries.values():
             entry._settle(False, False)
             # A limit cut that reply off, and the limit may have been raised since.
             if entry.failure and entry.replies and entry.replies[-1].stop in _CUT_OFF:
                 del self._marks[entry.id, entry.replies.pop().step]
 
-    def _add(self, record: r.Record, batch: int) -> None:
-        assert not isinstance(record, r.Ended)
-        if isinstance(record, r.Opened):
-            parent = self.entries.get(record.parent)
-            entry = self.entries[record.id] = Recorded(record, parent)
-            if parent is not None:
-                parent.children.append(entry)
-            self._mark(record.id, OPENING, batch)
-            return
-        entry = self.entries[record.id]
+    def _open(self, opened: r.Opened, epoch: int, batch: int) -> None:
+        parent = self.entries.get(opened.parent)
+        entry = self.entries[opened.id] = Recorded(opened, parent, epoch)
+        if parent is not None:
+            parent.children.append(entry)
+        self._mark(opened.id, OPENING, batch)
+
+    def _add(self, entry: Recorded, record: r.Record, batch: int) -> None:
         match record:
             case r.Spent():
                 entry.spends.append(record)
@@ -146,10 +148,15 @@ class History:
                 entry.failure, entry.stands = None, False
             case r.Asked():
                 entry.asked = record
+                entry.failure, entry.stands = None, False
             case r.Decided() if entry.decision is None:
                 entry.decision = record
             case r.Reopened():
                 entry.began, entry.failure, entry.stands = None, None, False
+            case r.Doubted():
+                entry.began, entry.outcome = r.Began(entry.id), None
+                entry.failure, entry.stands = None, False
+                entry.forgotten = entry.optional = False
             case r.Forgotten():
                 for each in entry.walk():
                     each.forgotten = each.optional = True
@@ -198,10 +205,13 @@ class History:
 
     def cut_off(self) -> list[Recorded]:
         """The effects that stop a resume until a person resolves them."""
-        return [e for e in self.reachable().values() if e.is_cut_off and not e.stands]
+        reachable = self.reachable().values()
+        return [e for e in reachable if e.is_cut_off and not (e.stands or e.forgotten)]
 
     def undecided(self) -> list[Recorded]:
-        return [e for e in self.entries.values() if e.asked is not None and e.decision is None]
+        """The calls that were asked about, and that the program has not given up on."""
+        asked = (e for e in self.entries.values() if e.asked is not None and e.decision is None)
+        return [e for e in asked if not (e.stands or e.forgotten)]
 
 
 _CUT_OFF = ("max_tokens", "context_full")

@@ -24,21 +24,25 @@ class _Stored(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 class Failure(_Stored):
-    """An exception, as far as JSON can hold it."""
+    """An exception, as far as plain data can hold it."""
 
     type: str
     """`module:qualified name`."""
     message: str
-    args: list[Any] | None = None
-    attributes: dict[str, Any] = {}
+    args: str | None = None
+    """A Python literal, as is each attribute: a message may depend on bytes or a tuple."""
+    attributes: dict[str, str] = {}
+    members: list[Failure] = []
+    """Those of an exception group."""
 
 
 class Value(_Stored):
     """A result, and the way back from its JSON."""
 
     json: str
-    form: Literal["plain", "annotation", "class", "inexact", "media", "given"] = "plain"
-    """`given` is a person's, and `inexact` did not come back equal when it was recorded."""
+    form: Literal["plain", "annotation", "class", "inexact", "escaped", "media", "given"] = "plain"
+    """`given` is a person's, `escaped` is text with a lone surrogate, and `inexact` did not come
+    back equal when it was recorded."""
     type: str = ""
     media: tuple[Image | Document, ...] = ()
 
@@ -64,7 +68,9 @@ class Opened(_OfEntry):
     caps: tuple[str, ...] = ()
     """Names for the caps of scopes that it was under."""
     check: str = ""
-    """A digest that is no part of the key: of a turn's tools and type, or of a step's closure."""
+    """A digest of a turn's tools and type, which only a replay compares."""
+    carried: dict[str, str] = {}
+    """Digests of the values that may name its item but are no part of its key, by their names."""
 
 
 class Reserved(_OfEntry):
@@ -148,6 +154,10 @@ class Reopened(_OfEntry):
     """An unfinished effect may be entered again: it was suspended, or a person said so."""
 
 
+class Doubted(_OfEntry):
+    """An effect is cut off after all: it was reached, and nothing that is known of it serves."""
+
+
 class Forgotten(_OfEntry):
     """A person said that the program need not reach this entry again."""
 
@@ -176,6 +186,7 @@ Record: TypeAlias = (
     | Failed
     | Passed
     | Reopened
+    | Doubted
     | Forgotten
     | Ended
 )

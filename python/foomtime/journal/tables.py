@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import time
+from datetime import timedelta
 from typing import Any, Literal, TypeAlias
 from zlib import crc32
 
 import msgspec
 
+from foomtime.config import AgentConfig, Replace, duration_to_ms
 from foomtime.context import new_id
 from foomtime.errors import FoomtimeInputError
 from foomtime.journal import records
@@ -34,12 +36,32 @@ class Start(msgspec.Struct, omit_defaults=True):
     source: str | None = None
     """The program, as `FILE:NAME`."""
     options: dict[str, Any] = {}
-    """The run's own model name and limits."""
+    defaults: dict[str, Any] = {}
+    """With `options`, the run's own config, as `plain_options` gives it."""
     task_queue: str | None = None
     """Set where Temporal schedules it."""
 
     def run_options(self) -> dict[str, Any]:
-        return {**self.options, "conversation_id": self.conversation_id}
+        own, defaults = config_fields(self.options), config_fields(self.defaults)
+        return {**own, "defaults": defaults, "conversation_id": self.conversation_id}
+
+
+def plain_options(config: AgentConfig) -> dict[str, Any]:
+    """The fields that JSON can hold, which are all but live models and harnesses."""
+    plain: dict[str, Any] = {}
+    for name, value in vars(config).items():
+        if isinstance(value, timedelta):
+            plain[name] = f"{duration_to_ms(value):.3f}ms"
+        elif isinstance(value, Replace):
+            plain[name] = {"replace": value.text}
+        elif isinstance(value, (str, int, float, tuple)):
+            plain[name] = value
+    return plain
+
+
+def config_fields(plain: dict[str, Any]) -> dict[str, Any]:
+    """The way back from `plain_options`."""
+    return {k: Replace(v["replace"]) if isinstance(v, dict) else v for k, v in plain.items()}
 
 
 class RunInfo(msgspec.Struct, frozen=True):
@@ -189,7 +211,7 @@ class Log(msgspec.Struct):
     def history(self) -> History:
         ordered = sorted([*self.batches, *self.answers], key=lambda batch: batch[0])
         try:
-            return History(records.decode(batch) for _, batch in ordered)
+            return History((epoch, records.decode(batch)) for epoch, batch in ordered)
         except (ValueError, KeyError) as error:
             raise damaged(self.database_name, f"run {self.run_id!r}: {error!r}") from error
 

@@ -38,7 +38,7 @@ class Writer:
         self._number = 0
         self._flushing = False
         self._opening = self._locked = False
-        self._failed = False
+        self.has_failed = False
         self.is_writing = False
         """False for a replay, for a run that had finished, and after the close."""
 
@@ -65,7 +65,7 @@ class Writer:
         _check_same(row, name, start)
         _check_context(row, start)
         log = tables.read_log(database, row)
-        if row.info.status != "finished" or row.result is None:
+        if row.info.status != "finished":
             lock_or_refuse(self._store, database, self._run_id, self._journal.mode == "take_over")
             self._locked = True
             if row.start.task_queue is not None:  # a second submission is compared with the first
@@ -94,7 +94,7 @@ class Writer:
     def commit(self) -> asyncio.Future[None]:
         """Ends when all that was added is on disk. It is cancelled if that cannot happen."""
         waiter = self._loop.create_future()
-        if self._failed or not self.is_writing:
+        if self.has_failed or not self.is_writing:
             waiter.cancel()
         else:
             self._waiters.append(waiter)
@@ -120,14 +120,16 @@ class Writer:
         self._number += 1
         return self._store.submit(
             lambda database: (
-                not self._failed and tables.append(database, row, number, batch) and then(database)
+                not self.has_failed
+                and tables.append(database, row, number, batch)
+                and then(database)
             ),
             "append",
         )
 
     def _report(self, waiters: list[asyncio.Future[None]], written: Future[bool]) -> None:
         """On the store's thread, so that no later batch follows one that was lost."""
-        self._failed = self._failed or written.exception() is not None or not written.result()
+        self.has_failed = self.has_failed or written.exception() is not None or not written.result()
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._flushed, waiters, written)
 
@@ -171,7 +173,7 @@ class Writer:
         result: records.Value | None,
     ) -> None:
         """Store the last records, and how the attempt ended."""
-        if self.is_writing and not self._failed:
+        if self.is_writing and not self.has_failed:
             self.is_writing = False
             ended = self._submit(
                 lambda db: tables.end_run(db, self.row, status, cost_usd, error, result)

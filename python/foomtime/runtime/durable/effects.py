@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 
 from foomtime.approval import ApprovalRequest, Approver, ask, check_unchanged, denial
-from foomtime.calling import THREAD_GRACE_SECONDS, late_result
+from foomtime.calling import late_result
 from foomtime.content import sendable
 from foomtime.context import ToolContext
 from foomtime.errors import FoomtimeConfigError, FoomtimeResumeError, ToolError
 from foomtime.journal import records
+from foomtime.journal.api import describe
 from foomtime.journal.history import ENDING, Recorded, usage_of
 from foomtime.middleware import ToolHandler, ToolMiddleware, compose_tool_middleware
-from foomtime.runtime.durable import places, values
+from foomtime.runtime.durable import identity, places, values
 from foomtime.runtime.durable.entry import Entry
+from foomtime.runtime.durable.failures import store_error
+from foomtime.runtime.durable.identity import canonical, digest
 from foomtime.runtime.durable.recorder import Recorder
 from foomtime.runtime.durable.turns import TurnEntry
-from foomtime.runtime.durable.values import Returns, canonical, detail, digest
+from foomtime.runtime.durable.values import Returns, detail
 from foomtime.runtime.frame import current_frame
 from foomtime.schema import dump_json
 from foomtime.tools import OnResume, Tool
@@ -42,34 +45,43 @@ class _Effect(Entry):
     """Code reads its result, and not only a model."""
 
     async def _perform(self, work: Work) -> Any:
-        recorded, recorder = self.recorded, self.recorder
+        recorded = self.recorded
         if self.on_resume == "rerun":
-            await self._get_approval()
+            with self._recording_failure():
+                await self._get_approval()
             with places.inside(self):
                 return await work()
-        try:
-            if recorded is not None and recorded.is_closed:
-                self._book(recorded)
-            if recorded is not None and recorded.outcome is not None:
-                if recorded.stands and recorded.failure:  # it finished after it was cancelled
+        if recorded is not None and recorded.is_closed:
+            self._book(recorded)
+        if recorded is not None and recorded.outcome is not None:
+            if recorded.stands and recorded.failure:  # it finished after it was cancelled
+                with self._recording_failure():
                     await self._fail_again(recorded, recorded.failure)
-                await recorder.pacer.wait_for((self.id, ENDING))
-                return self._restored(recorded.outcome)
+            await self.recorder.pacer.wait_for((self.id, ENDING))
+            return self._restored(recorded.outcome)
+        with self._recording_failure():
             await self._get_approval()
             await self._get_clearance()
-        except BaseException as error:
-            if recorded is not None and recorded.stands:
-                self.fail(error)
-            raise
-        journal = recorder.journal
-        journal.effects_running += 1
-        if journal.winding_down and not self._is_inside_effect():
-            journal.effects_running -= 1
-            await recorder.loop.create_future()
+            journal = self.recorder.journal
+            journal.effects_running += 1
+            if journal.winding_down and not self._is_inside_effect():
+                journal.effects_running -= 1
+                await self.recorder.loop.create_future()
+            try:
+                return await self._carry_out(work)
+            finally:
+                journal.effects_running -= 1
+
+    @contextmanager
+    def _recording_failure(self) -> Iterator[None]:
+        """A cancellation may fall in any wait, also in one for a person or for the disk."""
         try:
-            return await self._carry_out(work)
-        finally:
-            journal.effects_running -= 1
+            yield
+        except (ToolError, GeneratorExit):
+            raise
+        except BaseException as error:
+            self.fail(error)
+            raise
 
     def _is_inside_effect(self) -> bool:
         entry = self.parent
@@ -82,14 +94,21 @@ class _Effect(Entry):
 
     async def _get_clearance(self) -> None:
         recorded, recorder = self.recorded, self.recorder
-        if recorded and recorded.entered and not (recorded.stands or recorder.is_replay):
-            if not recorded.children:  # held back, it would wait for the entries inside itself
-                await recorder.pacer.wait_for_all()
-            return recorder.check()
-        await self.go_live()
+        goes_on = recorded and recorded.entered and not (recorded.stands or recorder.is_replay)
+        if not goes_on:
+            await self.go_live()
         if recorded is not None and recorded.is_cut_off:
-            recorder.halt(recorder.cut_off([recorded]))
-        return await recorder.clearance(self)
+            self._doubt(recorder.cut_off([recorded]))
+        if not goes_on:
+            await recorder.clearance(self)
+        elif recorded and not recorded.children:  # or it would wait for the entries inside itself
+            await recorder.pacer.wait_for_all()
+        recorder.check()
+
+    def _doubt(self, error: FoomtimeResumeError) -> NoReturn:
+        """Stop the run, and leave this effect for a person to resolve."""
+        self.recorder.writer.add(records.Doubted(self.id))
+        self.recorder.halt(error)
 
     async def _carry_out(self, work: Work) -> Any:
         try:
@@ -102,14 +121,13 @@ class _Effect(Entry):
         else:
             result, error = await self._outcome_of(work)
         if isinstance(error, ToolError):
-            await self.record(records.Returned(self.id, error=values.store_error(error)))
+            await self.record(records.Returned(self.id, error=store_error(error)))
             raise error
         if error is not None:
             self._keep_if_finished(result, error)
-            self.fail(error)
             raise error
         try:
-            stored = values.store(result, self.returns, exactly=self.is_typed)
+            stored = self._stored(result)
         except FoomtimeConfigError as problem:
             self.recorder.halt(self._unstorable(f"has no JSON form. {problem}"))
         await self.record(records.Returned(self.id, stored))
@@ -138,9 +156,7 @@ class _Effect(Entry):
         try:
             await asyncio.wait([body])
         except asyncio.CancelledError as cancelled:
-            timer = loop.call_later(
-                0 if self.recorder.halted else THREAD_GRACE_SECONDS, body.cancel
-            )
+            timer = loop.call_later(self.recorder.grace_seconds, body.cancel)
             while not body.done():
                 with suppress(asyncio.CancelledError):
                     await asyncio.wait([body])
@@ -154,12 +170,17 @@ class _Effect(Entry):
         """Record the outcome of an effect whose caller is no longer there for it."""
         writer = self.recorder.writer
         if isinstance(error, ToolError):
-            writer.add(records.Returned(self.id, error=values.store_error(error)))
+            writer.add(records.Returned(self.id, error=store_error(error)))
         elif late := (result,) if error is None else late_result(error):
             with suppress(FoomtimeConfigError):
-                stored = values.store(late[0], self.returns, exactly=self.is_typed)
+                stored = self._stored(late[0])
                 writer.add(records.Returned(self.id, stored))
         writer.flush_soon()
+
+    def _stored(self, result: object) -> records.Value:
+        if self.is_typed:
+            return values.store(result, self.returns)
+        return values.store_for_the_model(result)
 
     def _unstorable(self, problem: str) -> FoomtimeConfigError:
         return FoomtimeConfigError(f"{self.name} has run, but its result {problem}")
@@ -173,6 +194,9 @@ class _Effect(Entry):
         try:
             return values.restore_or_explain(outcome.value, self.returns, str(self))
         except FoomtimeResumeError as error:
+            if outcome.value.form == "given" and self.recorded is not None:
+                error.data["entries"] = (describe(self.recorded),)
+                self._doubt(error)
             self.recorder.halt(error)
 
     def _book(self, recorded: Recorded) -> None:
@@ -202,8 +226,10 @@ class StepEntry(_Effect):
         content = canonical(arguments)
         super().__init__(recorder, name)
         self.on_resume, self.returns = on_resume, returns or function
-        self.is_opaque = not arguments and on_resume != "rerun"
-        self.check = values.closure_digest(function) if self.is_opaque else ""
+        if on_resume != "rerun":
+            formless = identity.formless(arguments, content)
+            self.is_opaque = len(formless) == len(arguments)
+            self.carried = identity.carried({**identity.captured(function), **formless})
         self._content = (path, name, content)
         # Of the arguments, only numbers are stored: text or an object may be a credential.
         shown = ", ".join(str(each) if type(each) in (int, float) else "…" for each in arguments)
@@ -237,7 +263,8 @@ class _Call(_Effect):
         try:
             matcher = self.recorder.matcher
             while (recorded := matcher.next_of(key)) and self._was_asked_otherwise(recorded):
-                self.recorder.writer.add(records.Forgotten(recorded.id))
+                if not recorded.children:  # effects in there must stop the run, as drift
+                    self.recorder.writer.add(records.Forgotten(recorded.id))
                 self.recorder.reach(recorded)
             self._become(recorded, call_id, key, about)
             return await self._perform(partial(self._as_approved, work))
@@ -246,7 +273,9 @@ class _Call(_Effect):
 
     def _was_asked_otherwise(self, recorded: Recorded) -> bool:
         """A default or a validator may have changed the arguments since a person saw them."""
-        if self._shown is None or recorded.asked is None or recorded.entered:
+        is_denied = recorded.decision is not None and recorded.decision.denial is not None
+        will_not_run = is_denied or recorded.is_closed or recorded.is_cut_off
+        if self._shown is None or recorded.asked is None or will_not_run:
             return False
         return recorded.asked.digest != digest(self._arguments)
 
@@ -254,7 +283,7 @@ class _Call(_Effect):
         shown, recorded = self._shown, self.recorded
         if recorded is not None and recorded.decision is not None:
             reason = recorded.decision.denial
-        elif shown is None or (recorded is not None and recorded.is_closed):
+        elif shown is None:
             return
         else:
             await self._get_clearance()
@@ -264,6 +293,8 @@ class _Call(_Effect):
                 reason = await self.recorder.decision(self, request)
             else:
                 reason = await ask(self._approver, request)
+                earlier = [d for d in await self.recorder.writer.decisions() if d.id == self.id]
+                reason = earlier[0].denial if earlier else reason
                 await self.record(records.Decided(self.id, reason))
         if reason is not None:
             raise denial(self.name, reason)

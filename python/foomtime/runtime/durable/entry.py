@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, NoReturn
 
 from foomtime.errors import FoomtimeConcurrencyError, FoomtimeResumeError
 from foomtime.journal import records
+from foomtime.journal.api import describe
 from foomtime.journal.history import ENDING, OPENING, Recorded
+from foomtime.runtime.durable.failures import restore_error, store_error
+from foomtime.runtime.durable.identity import digest
 from foomtime.runtime.durable.places import Place, Strand, current_strand
-from foomtime.runtime.durable.values import digest, restore_error, store_error
 
 if TYPE_CHECKING:
     from foomtime.runtime.durable.recorder import Recorder
@@ -27,8 +29,9 @@ class Entry:
     recorded: Recorded | None = None
     closed = False
     is_opaque = False
-    """Its content does not say what it works on: a step with no arguments."""
+    """Its content does not say what it works on: a step with no argument that JSON can hold."""
     check = ""
+    carried: dict[str, str] | None = None
     _known: asyncio.Event | None = None
     _waits = 0
     """Its open entries, and its own waits for the journal. It is at work while there are none."""
@@ -111,6 +114,8 @@ class Entry:
             opened = records.Opened(
                 self.id, self.kind, key, parent, self.name, detail, after, idle, caps, self.check
             )
+            if self.carried:
+                opened.carried = self.carried
             recorder.open(opened)
         else:
             self.id, self.recorded = recorded.id, recorded
@@ -173,6 +178,7 @@ class Entry:
         try:
             return restore_error(failure, str(self).capitalize())
         except FoomtimeResumeError as error:
+            error.data["entries"] = (describe(self.recorded),) if self.recorded else ()
             self.recorder.halt(error)
 
     def _beyond_the_record(self) -> FoomtimeResumeError:
@@ -195,7 +201,7 @@ class Entry:
                 strand.failures.append(self.id)
         elif not isinstance(error, Exception):
             recorder.excuse(self.recorded)
-        recorder.failures[self.id] = error
+        recorder.note_failure(self.id, error)
 
     def close(self) -> None:
         if not self.closed:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from foomtime.runtime.durable.entry import Entry
 
 _POLL_SECONDS = 0.005
+_THIS_ATTEMPT = -1
 
 
 class _Twins:
@@ -30,8 +31,11 @@ class _Twins:
         self.by_place: dict[str, deque[Recorded]] = defaultdict(deque)
         self.taken_from: set[str] = set()
         """The places whose entry went to a task that stood elsewhere."""
-        self.misdealt: set[str] = set()
-        """The closures whose entry went to a step that had another."""
+        self._first_carried: dict[tuple[int, str], str] = {}
+        self._varying: set[str] = set()
+        """The carried values that differ within one attempt, and so tell items apart."""
+        self._unlike: set[str] = set()
+        """Those in which an entry differs from the record that it took."""
         self.firsts = 0
         """How many were the first entry of their task."""
 
@@ -40,6 +44,22 @@ class _Twins:
         self.firsts += "/" in recorded.opened.after
         self.unclaimed[recorded.id] = recorded
         self.by_place[recorded.opened.after].append(recorded)
+        self._note(recorded.epoch, recorded.opened.carried)
+
+    def _note(self, epoch: int, carried: dict[str, str]) -> None:
+        for name, value in carried.items():
+            if self._first_carried.setdefault((epoch, name), value) != value:
+                self._varying.add(name)
+
+    def mixed_up(self, carried: dict[str, str], taken: Recorded | None) -> set[str]:
+        """The values which show that a record has gone to another item.
+
+        One that all the entries of an attempt share, such as a token, is free to change.
+        """
+        self._note(_THIS_ATTEMPT, carried)
+        was = taken.opened.carried if taken else {}
+        self._unlike.update(name for name in was if carried.get(name, was[name]) != was[name])
+        return self._varying & self._unlike
 
     def earliest(self) -> Recorded | None:
         return next(iter(self.unclaimed.values()), None)
@@ -49,10 +69,10 @@ class _Twins:
         self.by_place[recorded.opened.after].remove(recorded)
         return recorded
 
-    def is_in_doubt(self, entry: Entry, after: str) -> bool:
+    def is_in_doubt(self, after: str) -> bool:
         """Whether the place may mislead, for an entry whose content says nothing of its work."""
         here = self.by_place.get(after, ())
-        if after in self.taken_from or entry.check in self.misdealt:  # its own has gone
+        if after in self.taken_from:  # its own has gone
             return True
         if after.endswith(UNKNOWN) and after in self.by_place:
             return len(here) != 1
@@ -65,10 +85,10 @@ class _Twins:
 
 
 class Matcher:
-    def __init__(self, history: History, reachable: dict[str, Recorded]) -> None:
+    def __init__(self, history: History) -> None:
         self._entries = history.entries
         self._twins: dict[str, _Twins] = defaultdict(_Twins)
-        for recorded in reachable.values():
+        for recorded in history.entries.values():
             self._twins[recorded.opened.key].add(recorded)
         self._strangers: Counter[str] = Counter()
         self._uses: dict[str, int] = {}
@@ -96,12 +116,15 @@ class Matcher:
         twins = self._twins.get(key)
         if twins is None:
             return None
-        here = twins.by_place.get(after)
-        if entry.is_opaque and twins.is_in_doubt(entry, after):
+        recorded = await self._choose(entry, key, after, twins)
+        if entry.carried and (names := twins.mixed_up(entry.carried, recorded)):
+            self._refuse(entry, f"with another {min(names)} than before")
+        return recorded
+
+    async def _choose(self, entry: Entry, key: str, after: str, twins: _Twins) -> Recorded | None:
+        if entry.is_opaque and twins.is_in_doubt(after):
             self._refuse(entry)
-        if here:
-            if here[0].opened.check != entry.check:
-                twins.misdealt.add(here[0].opened.check)
+        if here := twins.by_place.get(after):
             return twins.take(here[0])
         self._strangers[key] += 1
         if twins.count == 1:
@@ -150,13 +173,18 @@ class Matcher:
                 return None
             recorded = self._entries[id]
 
-    def _refuse(self, entry: Entry) -> NoReturn:
+    def _refuse(self, entry: Entry, how: str = "in another order than before") -> NoReturn:
+        remedy = (
+            f"pass what a step works on as an argument that JSON can hold: step({entry.name!r}, "
+            "function, item.id)"
+            if entry.kind == "step"
+            else "name each run's item in its input"
+        )
         entry.recorder.halt(
             FoomtimeResumeError(
-                f"Several steps named {entry.name!r} were made in another order than before, and "
-                "nothing tells which recorded one is whose, so the run has stopped. Resuming "
-                "again may meet the old order. To rule this out, pass what a step works on as an "
-                f"argument: step({entry.name!r}, function, item).",
+                f"Several {entry.kind}s named {entry.name!r} were made {how}, and nothing tells "
+                "which recorded one is whose, so the run has stopped. Resuming again may meet "
+                f"the old order. To rule this out, {remedy}.",
                 reason="ambiguous",
             )
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from copy import copy
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -48,11 +48,13 @@ class Recorder:
         self.journal = journal if journal.mode == "take_over" else copy(journal)
         self.run_id = run_id
         self.patience = journal.patience
-        self.is_replay = journal.mode == "replay"
+        self.is_replay = self.is_test = journal.mode == "replay"
+        """A replay does nothing new. As a test, it also compares what a resume lets pass."""
         self.is_resuming = False
         self.closed = False
         self.halted: FoomtimeError | None = None
         self.failures: dict[str, BaseException] = {}
+        self._stopped_with_run: set[str] = set()
         self.unreached: dict[str, Recorded] = {}
         self.writer = Writer(journal, run_id, self._stop)
         self._job = job
@@ -71,7 +73,7 @@ class Recorder:
             for recorded in history.entries.values():
                 recorded.stands |= recorded.failure is not None and recorded.outcome is None
         reachable = self.unreached = history.reachable()
-        self.matcher = Matcher(history, reachable)
+        self.matcher = Matcher(history)
         idle = max((each.opened.idle for each in reachable.values()), default=0)
         self.pacer = Pacer(history.timeline(reachable), min(2 * idle, self.patience))
         self.spending = Spending(history)
@@ -133,6 +135,23 @@ class Recorder:
             self.halted = error
             error.data["run_id"] = self.run_id
             self._job.stop(error)
+
+    @property
+    def grace_seconds(self) -> float:
+        """How long an effect gets to finish. None, if it is suspended or cannot be recorded."""
+        is_futile = isinstance(self.halted, FoomtimeSuspendedError) or self.writer.has_failed
+        return 0.0 if is_futile else THREAD_GRACE_SECONDS
+
+    def note_failure(self, id: str, error: BaseException) -> None:
+        self.failures[id] = error
+        if self._job.stopping:
+            self._stopped_with_run.add(id)
+
+    def fatal_entries(self, error: BaseException | None) -> list[str]:
+        """Those that raised the run's `error`, or that failed since it was told to stop."""
+        causes = {id(cause) for cause in _causes(error) if isinstance(cause, Exception)}
+        stopped = self._stopped_with_run if error else ()
+        return [e for e, why in self.failures.items() if id(why) in causes or e in stopped]
 
     def halt(self, error: FoomtimeError) -> NoReturn:
         """Stop the whole run. The program sees a cancellation, so it cannot swallow the error."""
@@ -284,9 +303,18 @@ class Recorder:
         if self._watcher is not None:
             self._watcher.cancel()
             await asyncio.wait([self._watcher])
-        deadline = time.monotonic() + THREAD_GRACE_SECONDS
-        while self.journal.effects_running and not self.halted and time.monotonic() < deadline:
+        deadline = time.monotonic() + self.grace_seconds
+        while self.journal.effects_running and time.monotonic() < deadline:
             await asyncio.sleep(_LOOK_SECONDS)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen, queue = set(), [error]
+    while queue:
+        if (error := queue.pop()) is not None and id(error) not in seen:
+            seen.add(id(error))
+            yield error
+            queue += (error.__cause__, *getattr(error, "exceptions", ()))
 
 
 def changed(how: str) -> FoomtimeResumeError:

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
-from datetime import timedelta
-from enum import Enum
 from functools import partial
 from typing import TYPE_CHECKING, Any
-from uuid import UUID
 
 from msgspec.structs import replace
 
 from foomtime.approval import Approver
-from foomtime.config import AgentConfig, as_config, duration_to_ms, limits_of, merge_config
+from foomtime.config import AgentConfig, as_config, limits_of, merge_config
 from foomtime.content import Part, sendable
 from foomtime.errors import (
     FoomtimeCancelledError,
@@ -26,9 +23,9 @@ from foomtime.errors import (
 from foomtime.journal import RunStatus, as_journal, records
 from foomtime.journal.api import checked_run_id
 from foomtime.journal.history import usage_of
-from foomtime.journal.tables import Start
+from foomtime.journal.tables import Start, plain_options
 from foomtime.middleware import ToolHandler, ToolMiddleware
-from foomtime.runtime.durable import effects, places, values
+from foomtime.runtime.durable import effects, identity, places, values
 from foomtime.runtime.durable.entry import Entry
 from foomtime.runtime.durable.recorder import Recorder
 from foomtime.runtime.durable.turns import TurnEntry
@@ -113,16 +110,26 @@ class _Nested(RunEntry):
     def __init__(
         self, recorder: Recorder, run: Run[Any], options: RunOptions, signature: Signature | None
     ) -> None:
-        self._input = values.canonical(signature and signature.inputs)
+        self._input = identity.canonical(signature and signature.inputs)
         super().__init__(recorder, run.name)
         self._wait(1)  # only its turns, steps and calls count as work
         self._run, self._approver = run, run.approver
         self._has_own_id = options.get("run_id") is not None
+        context, outer = run.context, (run.outer.run if run.outer else run).context
+        business = None if context.business is outer.business else context.business
+        conversation = context.lineage.conversation_id
+        self._tenant = (
+            identity.business_mark(business, recorder.run_id),
+            None if conversation == outer.lineage.conversation_id else conversation,
+        )
+        """Whom it works for, where that is not whom its caller works for."""
+        self.carried = identity.carried({"context": business, "run_id": options.get("run_id")})
 
     async def perform(self, body: Body) -> Any:
         run = self._run
         del self._run
-        await self.claim(self._key(run.name, self._input), values.detail(self._input.decode()))
+        key = self._key(run.name, self._input, *self._tenant)
+        await self.claim(key, values.detail(self._input.decode()))
         if not self._has_own_id:
             lineage = replace(run.context.lineage, run_id=self.id)
             run.context = replace(run.context, lineage=lineage)
@@ -139,7 +146,7 @@ class _Root(RunEntry):
         self._run, self._signature, self._approver = run, signature, run.approver
         self._start = _start_of(run, options, signature)
         self._start.source = journal.source or self._start.source
-        self._start.business = _mark_of(run.context.business, run_id)
+        self._start.business = identity.business_mark(run.context.business, run_id)
         self._start.conversation_id = run.context.lineage.conversation_id
         self._cleanup = ExitStack()
         self._stored: records.Value | None = None
@@ -151,10 +158,10 @@ class _Root(RunEntry):
         history = (await recorder.writer.open(run.name, self._start)).history()
         returns = self._signature and self._signature.returns
         if not (recorder.writer.is_writing or recorder.is_replay):
-            usage = usage_of(history.entries.values())
-            run.account.add(usage)
-            assert recorder.writer.row.result is not None
-            return values.restore_or_explain(recorder.writer.row.result, returns, run.name)
+            if (stored := recorder.writer.row.result) is not None:
+                run.account.add(usage_of(history.entries.values()))
+                return values.restore_or_explain(stored, returns, run.name)
+            recorder.is_replay = True  # it has finished, with a result that JSON cannot hold
         recorder.load(history)
         if not recorder.is_replay and (cut_off := history.cut_off()):
             recorder.halt(recorder.cut_off(cut_off))
@@ -188,8 +195,7 @@ class _Root(RunEntry):
         try:
             await recorder.close()
             if writer.is_writing and hasattr(recorder, "history"):
-                causes = {id(cause) for cause in _causes(error) if isinstance(cause, Exception)}
-                fatal = [entry for entry, why in recorder.failures.items() if id(why) in causes]
+                fatal = recorder.fatal_entries(error)
                 pending = error.pending if isinstance(error, FoomtimeSuspendedError) else ()
                 unreached = [] if error else list(recorder.unreached)
                 writer.add(records.Ended(fatal, [call.call_id for call in pending], unreached))
@@ -228,7 +234,7 @@ def _exactly(value: object, returns: values.Returns) -> records.Value | None:
 def _start_of(run: Run[Any], options: RunOptions, signature: Signature | None) -> Start:
     if signature is None:
         return Start("", input_is_lost=True)
-    start = Start(values.digest(signature.inputs, signature.returns is None))
+    start = Start(identity.digest(signature.inputs, signature.returns is None))
     for given in signature.inputs:
         start.input = input_json(given, signature.input_schema)
         start.input_is_lost = start.input is None
@@ -237,41 +243,17 @@ def _start_of(run: Run[Any], options: RunOptions, signature: Signature | None) -
         file = getattr(sys.modules.get(cls.__module__), "__file__", None)
         start.source = file and f"{file}:{cls.__qualname__}"
     own = {name: value for name, value in options.items() if hasattr(AgentConfig, name)}
-    defaults = limits_of(as_config(options.get("defaults")))
-    start.options = plain_options(merge_config(defaults, as_config(own)))
+    defaults = as_config(options.get("defaults"))
+    limits = limits_of(defaults)  # they go with the options, where a resume can raise them
+    start.options = plain_options(merge_config(limits, as_config(own)))
+    start.defaults = {k: v for k, v in plain_options(defaults).items() if k not in vars(limits)}
     return start
-
-
-def _mark_of(business: object, run_id: str) -> str | None:
-    """Only a bare id is compared: an object may hold a client, or the id of one request."""
-    kind = None if business is None else type(business).__name__
-    if isinstance(business, (str, int, UUID, Enum)):
-        return f"{kind}#{values.digest(run_id, str(business))[:8]}"
-    return kind
 
 
 def input_json(given: object, schema: Schema[Any] | None) -> str | None:
     """JSON from which `schema` makes the same input again, if there is such."""
     stored = _exactly(given, schema)
     return stored.json if stored and stored.form in ("plain", "annotation") else None
-
-
-def plain_options(config: AgentConfig) -> dict[str, Any]:
-    """The fields that JSON can hold."""
-    fields = {
-        name: f"{duration_to_ms(value):.3f}ms" if isinstance(value, timedelta) else value
-        for name, value in vars(config).items()
-    }
-    return {k: v for k, v in fields.items() if isinstance(v, (str, int, float, tuple))}
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    seen, queue = set(), [error]
-    while queue:
-        if (error := queue.pop()) is not None and id(error) not in seen:
-            seen.add(id(error))
-            yield error
-            queue += (error.__cause__, *getattr(error, "exceptions", ()))
 
 
 def summary_of(error: BaseException | None) -> str | None:

@@ -17,9 +17,10 @@ from foomtime.models import Model, ModelReply, ModelRequest, StopReason, ToolCal
 from foomtime.models.port import CUT_OFF
 from foomtime.runtime.durable import places
 from foomtime.runtime.durable.entry import Entry
+from foomtime.runtime.durable.identity import digest
 from foomtime.runtime.durable.recorder import Recorder, changed
 from foomtime.runtime.durable.spending import RecordedAllowance
-from foomtime.runtime.durable.values import detail, digest
+from foomtime.runtime.durable.values import detail
 from foomtime.runtime.gate import Gate
 from foomtime.runtime.limits import SLOTS
 from foomtime.runtime.request import TurnRequest, UngatedTurnRequest
@@ -96,7 +97,7 @@ class TurnEntry(Entry):
         await self.claim(key, about, recorder.spending.names(caps, key) if caps else ())
         self.inner = places.enter(self)
         if (recorded := self.recorded) is not None:
-            if recorder.is_replay and recorded.opened.check != self.check:
+            if recorder.is_test and recorded.opened.check != self.check:
                 recorder.halt(changed(f"{self} ({about}) has other tools, or another return type"))
             recorder.spending.charge(caps, recorded)
             for spent in recorded.spends:
@@ -106,7 +107,19 @@ class TurnEntry(Entry):
     async def run_on(
         self, session: HarnessSession, prompt: tuple[Part, ...], kind: type[TurnRequest]
     ) -> SessionTurnResult:
-        """Give one prompt to the harness, or replay what a harness without the gate made of it."""
+        """Give one prompt to the harness, and end as before if the record ends with it."""
+        result, recorded = await self._exchange(session, prompt, kind), self.recorded
+        if recorded and recorded.stands and recorded.failure and not self.turn.dispatcher.failure:
+            handed_out = self.turn.gate.steps + self._exchanges
+            if handed_out >= len(recorded.replies) + len(recorded.exchanges):
+                # It was stopped while its last reply was being stored.
+                await self._fail_again(recorded, recorded.failure)
+        return result
+
+    async def _exchange(
+        self, session: HarnessSession, prompt: tuple[Part, ...], kind: type[TurnRequest]
+    ) -> SessionTurnResult:
+        """The harness's work on one prompt, or the record of it if the harness has no gate."""
         turn, recorded = self.turn, self.recorded
         if recorded is not None and self._exchanges < len(recorded.exchanges):
             return await self._replay(recorded, prompt)
@@ -154,7 +167,7 @@ class TurnEntry(Entry):
         recorded, step, output = self.recorded, gate.steps, self.turn.output
         if recorded is not None and step < len(recorded.replies):
             replied = recorded.replies[gate.next_step()]
-            if self.recorder.is_replay and replied.heard != _heard(request):
+            if self.recorder.is_test and replied.heard != _heard(request):
                 self.recorder.halt(changed(f"a tool of {self} gives another result"))
             await self.recorder.pacer.wait_for((self.id, step))
             output.text(replied.message.text)

@@ -1,95 +1,66 @@
-"""Results and exceptions, to JSON and back; and the digests that entries are keyed by."""
+"""Results, to JSON and back."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial, reduce
-from hashlib import blake2b
+from functools import reduce
 from typing import Any, TypeAlias
 
 import msgspec
 
-from foomtime.content import Document, Image, sendable
-from foomtime.errors import (
-    FoomtimeConfigError,
-    FoomtimeError,
-    FoomtimeResumeError,
-    SchemaError,
-)
-from foomtime.journal.records import Failure, Value
+from foomtime.content import Document, Image, render_result, sendable
+from foomtime.errors import FoomtimeConfigError, FoomtimeResumeError, SchemaError
+from foomtime.journal.records import Value
 from foomtime.schema import Schema, describe_function, dump_json, schema_for
 
 Returns: TypeAlias = Schema[Any] | Callable[..., Any] | None
 """A result's schema, or the function whose return annotation gives it."""
 
-_SCALARS = (str, int, float, bool, type(None))
 _DETAIL_LENGTH = 200
-
-
-def _as_data(value: object) -> object:
-    if hasattr(value, "model_dump"):  # as Python data, so that its sets are sorted too
-        return value.model_dump()
-    try:
-        return msgspec.Raw(dump_json(value))
-    except FoomtimeError:
-        return f"<{type(value).__name__}>"
-
-
-_encode_sorted = msgspec.json.Encoder(enc_hook=_as_data, order="deterministic").encode
-
-
-def canonical(value: object) -> bytes:
-    """JSON that is the same in every process. An object with no JSON form counts as its type."""
-    try:
-        return _encode_sorted(value)
-    except (TypeError, ValueError):  # keys or members that do not sort, or a lone surrogate
-        if isinstance(value, dict):
-            return b"{%b}" % b",".join(sorted(map(canonical, value.items())))
-        if isinstance(value, (set, frozenset)):
-            return b"[%b]" % b",".join(sorted(map(canonical, value)))
-        if isinstance(value, (list, tuple)):
-            return b"[%b]" % b",".join(map(canonical, value))
-        return (ascii(value) if isinstance(value, str) else dump_json(value)).encode()
-
-
-def digest(*content: object) -> str:
-    return blake2b(canonical(content), digest_size=12).hexdigest()
-
-
-def closure_digest(function: Callable[..., Any]) -> str:
-    """Of the texts and numbers that a function carries, which often name the item it works on."""
-    carried = [*(getattr(function, "__defaults__", None) or ())]
-    if isinstance(function, partial):
-        carried += (*function.args, *function.keywords.values())
-    for cell in getattr(function, "__closure__", None) or ():
-        with suppress(ValueError):  # not yet assigned
-            carried.append(cell.cell_contents)
-    return digest([each for each in carried if type(each) in (str, int)])[:8]
+_MEDIA = '"media_type":'
 
 
 def detail(text: str) -> str:
     return sendable(text if len(text) <= _DETAIL_LENGTH else text[:_DETAIL_LENGTH] + "…")
 
 
-def store(value: object, returns: Returns, *, exactly: bool = True) -> Value:
+def store(value: object, returns: Returns) -> Value:
     """`value` with a way back that was seen to work, or as `inexact`."""
-    if type(value) is str:
-        return Value(dump_json(sendable(value)))
-    items = list(value) if isinstance(value, (list, tuple)) else [value]
-    if media := {i: item for i, item in enumerate(items) if isinstance(item, (Image, Document))}:
-        rest = dump_json([list(media), [None if i in media else x for i, x in enumerate(items)]])
-        return Value(rest, "media", type(value).__name__, tuple(media.values()))
-    text, cls = dump_json(value), type(value)
-    ways = [Value(text)]
-    if exactly:
-        ways += [Value(text, "annotation"), Value(text, "class", _name_of(cls))]
+    if type(value) is str and sendable(value) != value:
+        return Value(dump_json(value.encode("unicode_escape").decode()), "escaped")
+    if type(value) is str and not isinstance(returns, Schema):
+        return Value(dump_json(value))
+    text, name = dump_json(value), class_name(type(value))
+    ways = [Value(text), Value(text, "annotation"), Value(text, "class", name)]
+    if _MEDIA in text:
+        ways.insert(0, _with_media(value))
     for way in ways:
         with suppress(Exception):  # a user's validator or __eq__ may raise anything
             if _same(restore(way, returns), value):
                 return way
-    return Value(text, "inexact", _name_of(cls))
+    return Value(text, "inexact", name)
+
+
+def store_for_the_model(value: object) -> Value:
+    """A result that only a model will read, which must get the same text and attachments."""
+    text, media = render_result(value)
+    if media:
+        return _with_media([text, *media])
+    if isinstance(value, str):
+        return Value(dump_json(text))
+    with suppress(ValueError):
+        if _same(msgspec.json.decode(text), value):
+            return Value(text)
+    return Value(text, "inexact", class_name(type(value)))
+
+
+def _with_media(value: object) -> Value:
+    items = list(value) if isinstance(value, (list, tuple)) else [value]
+    media = {i: item for i, item in enumerate(items) if isinstance(item, (Image, Document))}
+    rest = dump_json([list(media), [None if i in media else x for i, x in enumerate(items)]])
+    return Value(rest, "media", type(value).__name__, tuple(media.values()))
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -104,6 +75,8 @@ def _same(a: Any, b: Any) -> bool:
 
 def restore(value: Value, returns: Returns) -> Any:
     """Raises `SchemaError` or `FoomtimeConfigError` where the types no longer fit."""
+    if value.form == "escaped":
+        return msgspec.json.decode(value.json).encode().decode("unicode_escape")
     if isinstance(returns, Schema) and value.form != "media":
         return returns.validate_json(value.json)
     if value.form == "plain":
@@ -125,16 +98,21 @@ def restore_or_explain(value: Value, returns: Returns, what: str) -> Any:
     try:
         return restore(value, returns)
     except (SchemaError, FoomtimeConfigError) as error:
+        remedy = (
+            "Resolve it again, with a result of its type in place of"
+            if value.form == "given"
+            else "Annotate the function with a type that fits"
+        )
         raise FoomtimeResumeError(
-            f"The recorded result of {what} cannot be restored. {error} Annotate the function "
-            f"with a type that fits {detail(value.json)}",
+            f"The recorded result of {what} cannot be restored. {error} {remedy} "
+            f"{detail(value.json)}",
             reason="result",
         ) from error
 
 
 def for_the_model(value: Value) -> object:
     """A result that only a model will read, which needs no type."""
-    if value.form in ("plain", "media", "given"):
+    if value.form in ("plain", "escaped", "media", "given"):
         return restore(value, None)
     return msgspec.Raw(value.json)
 
@@ -143,7 +121,7 @@ def _return_schema(returns: Returns) -> Schema[Any] | None:
     return describe_function(returns).return_schema() if callable(returns) else None
 
 
-def _name_of(cls: type) -> str:
+def class_name(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
 
 
@@ -152,39 +130,3 @@ def _class_schema(name: str) -> Schema[Any] | None:
     module, _, path = name.partition(":")
     cls = reduce(lambda at, part: getattr(at, part, None), path.split("."), sys.modules.get(module))
     return schema_for(cls) if isinstance(cls, type) else None
-
-
-def store_error(error: BaseException) -> Failure:
-    attributes = {k: v for k, v in vars(error).items() if type(v) in _SCALARS}
-    if isinstance(error, FoomtimeError):
-        attributes["data"] = {k: v for k, v in error.data.items() if type(v) in _SCALARS}
-    args = list(error.args) if all(type(arg) in _SCALARS for arg in error.args) else None
-    if isinstance(error, OSError) and args and isinstance(error.filename, str):
-        args.append(error.filename)
-    return Failure(_name_of(type(error)), str(error), args, attributes)
-
-
-def restore_error(failure: Failure, what: str) -> Exception:
-    """An exception of the same class, with the same message."""
-    args = [failure.message] if failure.args is None else failure.args
-    path = failure.type.partition(":")[2]
-    classes = [cls for cls in _subclasses(Exception) if cls.__qualname__ == path]
-    # A script's module has one name when it is run, and another when it is imported.
-    for cls in [cls for cls in classes if _name_of(cls) == failure.type][-1:] or classes[-1:]:
-        for make in (cls, lambda *given, cls=cls: cls.__new__(cls, *given)):
-            with suppress(Exception):
-                error: Exception = make(*args)
-                vars(error).update(failure.attributes)
-                if str(error) == failure.message:
-                    return error
-    raise FoomtimeResumeError(
-        f"{what} raised {path}({failure.message!r}) and the program went on, but that exception "
-        "cannot be made again. Catch it inside the function, or raise a plainer one.",
-        reason="result",
-    )
-
-
-def _subclasses(cls: type[Exception]) -> Iterator[type[Exception]]:
-    yield cls
-    for subclass in type.__subclasses__(cls):
-        yield from _subclasses(subclass)
