@@ -18,8 +18,10 @@ from foomtime import (
     FoomtimeSuspendedError,
     resume_run,
 )
-from foomtime.journal import Journal
+from foomtime.journal import Journal, store
+from foomtime.journal.database import unusable
 from foomtime.journal.records import FORMAT
+from foomtime.models import AssistantMessage, ModelReply
 from foomtime.testing import ScriptedModel, call
 from tests.journal import sample
 from tests.journal.servers import free_port
@@ -188,19 +190,50 @@ async def test_a_writer_that_was_taken_over_does_nothing_more(postgres_url):
     assert done == ["first", "successor"] and journal.list()[0].status == "finished"
 
 
-async def test_a_dropped_connection_is_made_again(postgres_url):
+def drop_connections(url):
     import psycopg
 
-    def drop_connections():
-        with psycopg.connect(postgres_url) as connection:
-            connection.execute(
-                "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
-                "WHERE usename = 'test' AND backend_type = 'client backend' "
-                "AND pid <> pg_backend_pid()"
-            )
+    with psycopg.connect(url) as connection:
+        connection.execute(
+            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
+            "WHERE usename = 'test' AND backend_type = 'client backend' "
+            "AND pid <> pg_backend_pid()"
+        )
 
-    await attempt(postgres_url, lambda agent: agent.step("drop", drop_connections))
-    assert Journal(postgres_url).list()[0].status == "finished"
+
+async def test_a_dropped_connection_is_made_again_with_its_locks(postgres_url):
+    elsewhere = Journal(f"{postgres_url}&application_name=other")
+
+    async def body(agent):
+        await agent.step("drop", lambda: drop_connections(postgres_url))
+        return elsewhere.list()[0].status
+
+    assert await attempt(postgres_url, body) == "running"
+    assert elsewhere.list()[0].status == "finished"
+
+
+async def test_a_run_that_an_outage_stopped_is_not_left_locked(postgres_url, monkeypatch):
+    outages = [unusable("journal", "down")]
+
+    def refuse(*_, **__):
+        raise outages[0]
+
+    def go_down():
+        if outages:
+            monkeypatch.setattr(store, "connect", refuse)
+            drop_connections(postgres_url)
+
+    def body(agent):
+        return agent.step("work", go_down, on_resume="retry")
+
+    with Journal(postgres_url) as journal:
+        for stopped in (attempt(journal, body), asyncio.to_thread(journal.list)):
+            with pytest.raises(FoomtimeResumeError, match="down"):
+                await stopped
+        monkeypatch.undo()
+        outages.clear()
+        await attempt(journal, body)
+        assert journal.list()[0].status == "finished"
 
 
 async def test_a_sessions_journal_grows_linearly(tmp_path):
@@ -278,3 +311,71 @@ async def test_bad_locations_and_ids(tmp_path, journal):
     await agent.run("hi", journal=journal)
     with pytest.raises(FoomtimeInputError, match="no run 'typo'"):
         journal.show("typo")
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://127.0.0.1:5432/db?user=me@server&password=hunter2",
+        "postgresql://127.0.0.1:5432/db?password=x@hunter2",
+        "postgresql://me:x%40hunter2@127.0.0.1:5432,[::1]:5433/db",
+    ],
+)
+def test_a_journals_name_leaves_the_password_out(url):
+    assert "hunter2" not in Journal(url).name and "127.0.0.1:5432" in Journal(url).name
+
+
+@pytest.mark.parametrize("secret", ["x@hunter2", "hunter2/x", "12/hunter2", "hunter2?x"])
+def test_a_password_that_would_be_read_as_an_address_is_refused(secret):
+    with pytest.raises(FoomtimeConfigError, match="percent-encode") as refused:
+        Journal(f"postgresql://me:{secret}@127.0.0.1/db")
+    assert "hunter2" not in str(refused.value)
+
+
+MANY_RUNS = """
+import asyncio, resource, sys
+from foomtime import Program, run_program
+
+class Waits(Program):
+    async def main(self):
+        await everyone.wait()
+
+async def main():
+    await asyncio.gather(*(run_program(Waits, journal=sys.argv[1]) for _ in range(200)))
+
+everyone = asyncio.Barrier(200)
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+asyncio.run(main())
+"""
+
+
+def test_concurrent_runs_do_not_use_up_the_open_files(journal, tmp_path):
+    subprocess.run([sys.executable, "-c", MANY_RUNS, journal.location], check=True)
+    assert [run.status for run in journal.list()] == ["finished"] * 200
+    assert os.listdir(tmp_path) == ["runs.db"]
+
+
+async def test_a_run_stays_locked_while_other_processes_come_and_go(journal):
+    script = (
+        "import sys; from foomtime import Agent; from foomtime.journal import Journal\n"
+        "from foomtime.testing import ScriptedModel\n"
+        "Agent(model=ScriptedModel(['hi'])).run_sync('hi', journal=sys.argv[1])\n"
+        "print(Journal(sys.argv[1]).list()[0].status)"
+    )
+
+    def look():
+        return subprocess.check_output([sys.executable, "-c", script, journal.location], text=True)
+
+    async def body(agent):
+        return [await agent.step("look", look) for _ in range(2)]
+
+    assert await attempt(journal, body) == ["running\n"] * 2
+
+
+async def test_a_reply_that_cannot_be_stored_is_no_passing_fault(journal):
+    class Odd(ScriptedModel):
+        async def reply(self, request, progress):
+            return ModelReply(AssistantMessage("hi", native=object()), "complete")
+
+    with pytest.raises(FoomtimeConfigError, match="no JSON form"):
+        await Agent(model=Odd([])).run("hi", journal=journal)

@@ -118,7 +118,7 @@ class RunClient:
         run = self.run(new_id() if run_id is None else run_id, program)
 
         def add(_: object, database: Database) -> None:
-            tables.add_run(database, run.run_id, name, start)
+            tables.add_run(database, run.run_id, name, start, "queued")
             row = tables.get_run(database, run.run_id, lock=True)
             inputs = {_comparable(program, each.input) for each in (row.start, start)}
             if row.info.name != name or len(inputs) > 1:

@@ -117,7 +117,7 @@ class Journal:
     def list(self) -> tuple[RunInfo, ...]:
         """Every run, oldest first."""
         return self.transact(
-            "read", lambda store, db: tuple(_as_now(store, db, run) for run in tables.list_runs(db))
+            "read", lambda store, db: tuple(_as_now(store, run) for run in tables.list_runs(db))
         )
 
     def show(self, run_id: str) -> RunDetails:
@@ -125,7 +125,7 @@ class Journal:
 
         def read(store: Store, database: Database) -> tuple[RunRow, RunInfo, tables.Log]:
             row = tables.get_run(database, checked_run_id(run_id))
-            return row, _as_now(store, database, row.info), tables.read_log(database, row)
+            return row, _as_now(store, row.info), tables.read_log(database, row)
 
         row, info, log = self.transact("read", read)
         history, is_live = log.history(), info.status == "running"
@@ -206,7 +206,7 @@ class Journal:
         def write(store: Store, database: Database) -> None:
             row = tables.get_run(database, checked_run_id(run_id), lock=True)
             if when_stopped and row.info.status == "running":
-                _refuse_if_running(store, database, run_id)
+                _refuse_if_running(store, run_id)
             entries = tables.read_log(database, row).history().entries
             if when_stopped:
                 # A new epoch: the answer is final, even if the last writer was only frozen.
@@ -227,7 +227,7 @@ class Journal:
 
         def delete(store: Store, database: Database) -> None:
             row = tables.get_run(database, checked_run_id(run_id), lock=True)
-            _refuse_if_running(store, database, run_id)
+            _refuse_if_running(store, run_id)
             tables.delete_run(database, row)
 
         self.transact("write", delete)
@@ -268,10 +268,10 @@ def checked_run_id(run_id: object) -> str:
     return run_id
 
 
-def lock_or_refuse(store: Store, database: Database, run_id: str, shared: bool = False) -> None:
+def lock_or_refuse(store: Store, run_id: str, shared: bool = False) -> None:
     """Workers share the lock, since Temporal has chosen between them and the epoch enforces it."""
     for _ in range(3):  # a look at its status takes the lock for a moment
-        if store.lock(database, run_id, shared=shared):
+        if store.lock(run_id, shared=shared):
             return
         time.sleep(0.02)
     raise FoomtimeResumeError(
@@ -280,16 +280,16 @@ def lock_or_refuse(store: Store, database: Database, run_id: str, shared: bool =
     )
 
 
-def _refuse_if_running(store: Store, database: Database, run_id: str) -> None:
-    lock_or_refuse(store, database, run_id)
-    store.unlock(database, run_id)
+def _refuse_if_running(store: Store, run_id: str) -> None:
+    lock_or_refuse(store, run_id)
+    store.unlock(run_id)
 
 
-def _as_now(store: Store, database: Database, run: RunInfo) -> RunInfo:
+def _as_now(store: Store, run: RunInfo) -> RunInfo:
     """A run that is marked as running, with nobody holding its lock, has crashed."""
-    if run.status != "running" or not store.lock(database, run.run_id):
+    if run.status != "running" or not store.lock(run.run_id):
         return run
-    store.unlock(database, run.run_id)
+    store.unlock(run.run_id)
     return replace(run, status="interrupted")
 
 

@@ -9,10 +9,18 @@ from collections.abc import Sequence
 from hashlib import blake2b
 from typing import Any
 
-from foomtime.errors import FoomtimeResumeError
+from foomtime.errors import FoomtimeConfigError, FoomtimeResumeError
 from foomtime.extras import import_extra
 from foomtime.journal.records import FORMAT
 
+_URL = re.compile(
+    r"""(?P<scheme> \w+:// )
+    (?: (?P<user> [^:@/?]* ) (?: :[^@/?]* )? @ )?
+    (?! [^/]*@ )
+    (?P<place> (?: \[[^]]*] | :\d*(?=[,/?]|$) | [^:@/?[] )* (?: /[^@?]* )? )
+    (?: \?.* )?""",
+    re.VERBOSE | re.DOTALL,
+)
 _TABLES = (
     "CREATE TABLE foomtime_format (version INTEGER NOT NULL)",
     f"INSERT INTO foomtime_format VALUES ({FORMAT})",
@@ -83,7 +91,13 @@ def display_name(location: str) -> str:
     """`location` without the password and parameters of a URL."""
     if not is_postgres(location):
         return location
-    return re.sub(r"(//[^:/?]*):.*@", r"\1@", location, flags=re.DOTALL).partition("?")[0]
+    # Read in any other way, a part of the password would be sent to a name server and quoted.
+    if (url := _URL.fullmatch(location)) is None:
+        raise FoomtimeConfigError(
+            "The journal's URL is not of the form postgresql://user:password@host:port/database. "
+            "In its user name and password, percent-encode any of @ / ? and %."
+        )
+    return url["scheme"] + (f"{url['user']}@" if url["user"] else "") + url["place"]
 
 
 def connect(location: str, *, create: bool) -> Database:

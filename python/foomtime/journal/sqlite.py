@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sqlite3
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,25 +12,21 @@ from typing import Any
 
 from foomtime.errors import FoomtimeConfigError, FoomtimeError
 from foomtime.journal.database import Database, damaged, lock_number, unusable
+from foomtime.journal.locks import OWNER_ONLY, LockFile
 
 _BUSY_SECONDS = 30.0
-_OWNER_ONLY = 0o600
 _SIGNS_OF_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
-
-# A process's locks on a file all go when it closes any descriptor of it, so each is opened once.
-_locks: dict[str, int] = {}
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_locks.clear)
 
 
 class SQLite(Database):
     def __init__(self, path: str, create: bool) -> None:
         self.name = path
         self._writable = False
+        self._locks: LockFile | None = None
         try:
             if create:
                 with suppress(FileExistsError):
-                    os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, _OWNER_ONLY))
+                    os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, OWNER_ONLY))
             if not os.path.isfile(path):
                 raise FoomtimeConfigError(f"There is no journal file at {path}.")
             # Reading a WAL file makes two more beside it, which a read-only folder does not allow.
@@ -56,7 +51,7 @@ class SQLite(Database):
 
     def _prepare(self, create: bool) -> None:
         if create and not self._table_names():
-            os.chmod(self.name, _OWNER_ONLY)
+            os.chmod(self.name, OWNER_ONLY)
             self.begin(writing=True)
             if not self._table_names():
                 self._create_tables()
@@ -104,44 +99,22 @@ class SQLite(Database):
                     raise self._explained(error) from error
             time.sleep(0.005)
 
-    def _lock_path(self, run_id: str) -> str:
-        return f"{self.name}-{lock_number(run_id):x}.lock"
-
     def lock(self, run_id: str, *, shared: bool = False) -> bool:
-        path = self._lock_path(run_id)
-        if path in _locks:
-            return False
+        if self._sealed:
+            return True
         try:
-            descriptor = os.open(path, os.O_CREAT | os.O_RDWR, _OWNER_ONLY)
+            self._locks = self._locks or LockFile.acquire(f"{self.name}-lock")
+            return self._locks.lock(lock_number(run_id))
         except OSError as error:
-            if self._sealed:
-                return True
             raise unusable(self.name, error) from error
-        if not _try_lock(descriptor):
-            os.close(descriptor)
-            return False
-        _locks[path] = descriptor
-        return True
 
     def unlock(self, run_id: str, *, shared: bool = False) -> None:
-        path = self._lock_path(run_id)
-        if (descriptor := _locks.pop(path, None)) is not None:
-            with suppress(OSError):
-                os.unlink(path)
-            os.close(descriptor)
+        if self._locks is not None:
+            self._locks.unlock(lock_number(run_id))
 
     def close(self) -> None:
-        self._connection.close()
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        else:
-            os.lockf(descriptor, os.F_TLOCK, 0)
-    except OSError:
-        return False
-    return os.fstat(descriptor).st_nlink > 0  # or its last holder removed it after we opened it
+        try:
+            self._connection.close()
+        finally:
+            if self._locks is not None:
+                self._locks.release()

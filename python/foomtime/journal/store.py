@@ -6,29 +6,35 @@ share a sync to disk as concurrent turns do.
 
 from __future__ import annotations
 
+import asyncio
 import os
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 
 from foomtime.errors import FoomtimeError
 from foomtime.journal.database import Database, connect
 
 T = TypeVar("T")
-Access = Literal["read", "write", "create", "append"]
+Access = Literal["read", "write", "create", "append", "unlock"]
 """`create` may make the file. An `append` locks no other writer's rows, and raises no error of
-its own."""
+its own. An `unlock` is like it, but is called again if its transaction fails."""
+_WITHOUT_ERRORS = ("append", "unlock")
 
 
 class _Task(NamedTuple):
     work: Callable[[Database], Any] | None
     """`None` closes the store."""
     access: Access
-    outcome: Future[Any]
+    outcome: Future[Any] | asyncio.Future[Any]
+
+
+_Ended: TypeAlias = list[tuple[Future[Any] | asyncio.Future[Any], Any]]
+"""Outcomes, each with its result or its error."""
 
 
 class Store:
@@ -42,8 +48,8 @@ class Store:
         self._users = 0
         self._database: Database | None = None
         self._tasks: SimpleQueue[_Task] = SimpleQueue()
-        self._running: Counter[str] = Counter()
-        """The runs that this process has locked. A connection's own locks never refuse it."""
+        self._held: Counter[tuple[str, bool]] = Counter()
+        """The runs that this process has locked, shared or not. Its own locks never refuse it."""
         threading.Thread(target=self._serve, name="foomtime-journal", daemon=True).start()
 
     @classmethod
@@ -69,22 +75,33 @@ class Store:
         """Run `work` in a transaction. The future ends after the commit."""
         return self._enqueue(work, access)
 
+    def submit_async(self, work: Callable[[Database], T], access: Access) -> asyncio.Future[T]:
+        """`submit`, from an event loop, which is woken once for all its work in a commit."""
+        outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._tasks.put(_Task(work, access, outcome))
+        return outcome
+
     def _enqueue(self, work: Callable[[Database], Any] | None, access: Access) -> Future[Any]:
         outcome: Future[Any] = Future()
         outcome.set_running_or_notify_cancel()
         self._tasks.put(_Task(work, access, outcome))
         return outcome
 
-    def lock(self, database: Database, run_id: str, *, shared: bool = False) -> bool:
+    def lock(self, run_id: str, *, shared: bool = False) -> bool:
         """Try to take a run's lock. Call it, and `unlock`, from submitted work."""
-        if (self._running[run_id] and not shared) or not database.lock(run_id, shared=shared):
+        assert self._database is not None
+        is_held = not shared and ((run_id, False) in self._held or (run_id, True) in self._held)
+        if is_held or not self._database.lock(run_id, shared=shared):
             return False
-        self._running[run_id] += 1
+        self._held[run_id, shared] += 1
         return True
 
-    def unlock(self, database: Database, run_id: str, *, shared: bool = False) -> None:
-        self._running -= Counter([run_id])
-        database.unlock(run_id, shared=shared)
+    def unlock(self, run_id: str, *, shared: bool = False) -> None:
+        if self._database is not None:
+            self._database.unlock(run_id, shared=shared)
+        self._held[run_id, shared] -= 1
+        if not self._held[run_id, shared]:
+            del self._held[run_id, shared]
 
     def _serve(self) -> None:
         task = self._tasks.get()
@@ -105,7 +122,7 @@ class Store:
         """Where rows are locked, two groups that took runs from each other could deadlock."""
         if task.access == "create":
             return self._database is not None and not self._database.row_lock
-        return task.access == "append"
+        return task.access in _WITHOUT_ERRORS
 
     def _transact(self, group: list[_Task]) -> None:
         access = group[0].access
@@ -114,15 +131,18 @@ class Store:
             results = [_attempt(task, database, len(group) > 1) for task in group]
             database.change("COMMIT")
         except BaseException as error:
-            self._undo()
-            for task in group:
-                task.outcome.set_exception(error)
-        else:
-            for task, result in zip(group, results, strict=True):
-                if isinstance(result, FoomtimeError):
-                    task.outcome.set_exception(result)
-                else:
-                    task.outcome.set_result(result)
+            self._undo(group)
+            results = [error] * len(group)
+        by_loop: dict[asyncio.AbstractEventLoop | None, _Ended] = defaultdict(list)
+        for (_, _, outcome), result in zip(group, results, strict=True):
+            loop = outcome.get_loop() if isinstance(outcome, asyncio.Future) else None
+            by_loop[loop].append((outcome, result))
+        for loop, ended in by_loop.items():
+            if loop is None:
+                _settle(ended)
+            else:
+                with suppress(RuntimeError):  # it has closed
+                    loop.call_soon_threadsafe(_settle, ended)
 
     def _begin(self, access: Access) -> Database:
         if self._database is not None:
@@ -131,15 +151,22 @@ class Store:
                 return self._database
             self._disconnect()  # a server may have dropped it while it was idle
         self._database = connect(self._location, create=access == "create")
+        for run_id, shared in self._held.elements():  # if another has one, the epoch decides
+            self._database.lock(run_id, shared=shared)
         self._database.begin(writing=access != "read")
         return self._database
 
-    def _undo(self) -> None:
+    def _undo(self, group: list[_Task]) -> None:
+        unlocks: list[Any] = [task.work for task in group if task.access == "unlock"]
         try:
             if self._database is not None:
                 self._database.change("ROLLBACK")
+            for unlock in unlocks:
+                unlock(self._database)
         except FoomtimeError:
             self._disconnect()
+            for unlock in unlocks:
+                unlock(None)
 
     def _disconnect(self) -> None:
         if self._database is not None:
@@ -152,10 +179,20 @@ class Store:
         cls._open, cls._registry = {}, threading.Lock()
 
 
+def _settle(ended: _Ended) -> None:
+    for outcome, result in ended:
+        if outcome.cancelled():
+            continue
+        if isinstance(result, BaseException):
+            outcome.set_exception(result)
+        else:
+            outcome.set_result(result)
+
+
 def _attempt(task: _Task, database: Database, in_company: bool) -> Any:
     """The result of a task, or the error that fails it alone."""
     assert task.work is not None
-    if task.access == "append" or not in_company:
+    if task.access in _WITHOUT_ERRORS or not in_company:
         return task.work(database)
     database.change("SAVEPOINT task")
     try:

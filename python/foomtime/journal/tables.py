@@ -93,7 +93,7 @@ def list_runs(database: Database) -> list[RunInfo]:
     return [RunInfo(*row) for row in database.rows(f"SELECT {_INFO} FROM foomtime_runs ORDER BY 4")]
 
 
-def find_run(database: Database, run_id: str, *, lock: bool = False) -> RunRow | None:
+def get_run(database: Database, run_id: str, *, lock: bool = False) -> RunRow:
     query = f"SELECT {_INFO}, uid, epoch, start, result FROM foomtime_runs WHERE run_id = ?"
     for *info, uid, epoch, start, result in database.rows(query + database.row_lock * lock, run_id):
         try:
@@ -102,15 +102,9 @@ def find_run(database: Database, run_id: str, *, lock: bool = False) -> RunRow |
         except (ValueError, TypeError) as error:
             raise damaged(database.name, f"run {run_id!r}: {error}") from error
         return RunRow(RunInfo(*info), uid, epoch, started, value)
-    return None
-
-
-def get_run(database: Database, run_id: str, *, lock: bool = False) -> RunRow:
-    if (row := find_run(database, run_id, lock=lock)) is None:
-        raise FoomtimeInputError(
-            f"The journal {database.name} has no run {run_id!r}. `foomtime runs list` names them."
-        )
-    return row
+    raise FoomtimeInputError(
+        f"The journal {database.name} has no run {run_id!r}. `foomtime runs list` names them."
+    )
 
 
 def _sealed(value: object) -> bytes:
@@ -124,16 +118,18 @@ def _checked(sealed: bytes) -> bytes:
     return data
 
 
-def add_run(database: Database, run_id: str, name: str, start: Start) -> bool:
-    """Queue a run, unless the id is taken."""
-    now = time.time()
-    return bool(
-        database.change(
-            "INSERT INTO foomtime_runs (run_id, uid, name, status, epoch, created, updated, start) "
-            "VALUES (?, ?, ?, 'queued', 0, ?, ?, ?) ON CONFLICT (run_id) DO NOTHING",
-            *(run_id, new_id(), name, now, now, _sealed(start)),
-        )
+def add_run(
+    database: Database, run_id: str, name: str, start: Start, status: RunStatus
+) -> RunRow | None:
+    """The new run, or `None` if the id is taken."""
+    now, uid = time.time(), new_id()
+    is_new = database.change(
+        "INSERT INTO foomtime_runs (run_id, uid, name, status, epoch, created, updated, start) "
+        "VALUES (?, ?, ?, ?, 0, ?, ?, ?) ON CONFLICT (run_id) DO NOTHING",
+        *(run_id, uid, name, status, now, now, _sealed(start)),
     )
+    info = RunInfo(run_id, name, status, now, now, None, None)
+    return RunRow(info, uid, 0, start, None) if is_new else None
 
 
 def shut_out(database: Database, row: RunRow) -> None:

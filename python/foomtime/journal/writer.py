@@ -5,11 +5,10 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 
-from foomtime.errors import FoomtimeError, FoomtimeResumeError
+from foomtime.errors import FoomtimeConfigError, FoomtimeError, FoomtimeResumeError
 from foomtime.journal import records, tables
 from foomtime.journal.api import Journal, lock_or_refuse
 from foomtime.journal.database import Database, unusable
@@ -37,7 +36,10 @@ class Writer:
         self._waiters: list[asyncio.Future[None]] = []
         self._number = 0
         self._flushing = False
-        self._opening = self._locked = False
+        self._in_flight: asyncio.Future[bool] | None = None
+        self._locked = False
+        """Set on the store's thread, which goes on with `open` even if that is cancelled."""
+        self._may_be_locked = False
         self.has_failed = False
         self.is_writing = False
         """False for a replay, for a run that had finished, and after the close."""
@@ -45,14 +47,16 @@ class Writer:
     async def open(self, name: str, start: Start) -> Log:
         """Take the run, adding it if it is new, and read what it has."""
         if self._journal.mode == "replay":
-            reading = self._store.submit(partial(self._read, name, start), "read")
-        else:
-            reading = self._store.submit(partial(self._take, name, start), "create")
-        self._opening = True
+            return await self._store.submit_async(partial(self._read, name, start), "read")
+        self._may_be_locked = True
         try:
-            return await asyncio.wrap_future(reading)
-        finally:
-            self._opening = not reading.done()
+            log = await self._store.submit_async(partial(self._take, name, start), "create")
+        except Exception:
+            self._may_be_locked = self._locked
+            raise
+        self.is_writing = self._may_be_locked = self._locked
+        self._number = len(log.batches)
+        return log
 
     def _read(self, name: str, start: Start, database: Database) -> Log:
         self.row = tables.get_run(database, self._run_id)
@@ -60,24 +64,30 @@ class Writer:
         return tables.read_log(database, self.row)
 
     def _take(self, name: str, start: Start, database: Database) -> Log:
-        tables.add_run(database, self._run_id, name, start)
+        if (added := tables.add_run(database, self._run_id, name, start, "running")) is not None:
+            self.row = added
+            self._lock()
+            return Log(database.name, self._run_id, [], [])
         row = self.row = tables.get_run(database, self._run_id, lock=True)
         _check_same(row, name, start)
         _check_context(row, start)
         log = tables.read_log(database, row)
         if row.info.status != "finished":
-            lock_or_refuse(self._store, database, self._run_id, self._journal.mode == "take_over")
-            self._locked = True
-            if row.start.task_queue is not None:  # a second submission is compared with the first
-                start.task_queue, start.input = row.start.task_queue, row.start.input
-            start.source = start.source or row.start.source
-            row.start = start
+            self._lock()
+            was, row.start = row.start, start
+            start.source = start.source or was.source
+            if was.task_queue is not None:  # a second submission is compared with the first
+                start.task_queue, start.input = was.task_queue, was.input
+            if self._journal.mode == "take_over":  # each worker adds its own to those submitted
+                start.options, start.defaults = was.options, was.defaults
             tables.shut_out(database, row)
             tables.set_start(database, row)
             tables.set_status(database, row, "running")
-            self._number = len(log.batches)
-            self.is_writing = True
         return log
+
+    def _lock(self) -> None:
+        lock_or_refuse(self._store, self._run_id, self._journal.mode == "take_over")
+        self._locked = True
 
     def add(self, record: Record) -> None:
         """It is stored with the next commit."""
@@ -102,39 +112,30 @@ class Writer:
         return waiter
 
     def _flush(self) -> None:
-        waiters, self._waiters = self._waiters, []
-        try:
-            written = self._submit(lambda _: True)
-        except FoomtimeError as error:
-            written = Future()
-            written.set_exception(error)
-        written.add_done_callback(partial(self._report, waiters))
+        if self.is_writing:
+            waiters, self._waiters = self._waiters, []
+            self._in_flight = self._submit(self._append)
+            self._in_flight.add_done_callback(partial(self._flushed, waiters))
 
-    def _submit(self, then: Callable[[Database], bool]) -> Future[bool]:
+    def _submit(self, write: Callable[[int, bytes, Database], bool]) -> asyncio.Future[bool]:
+        """Only one batch is on its way at a time, so none can follow one that was lost."""
         pending, self._records = self._records, []
         try:
             batch = records.encode(pending)
         except (TypeError, ValueError) as error:
-            raise unusable(self._journal.name, f"a reply has no JSON form: {error}") from error
-        row, number = self.row, self._number
+            refused: asyncio.Future[bool] = self._loop.create_future()
+            refused.set_exception(FoomtimeConfigError(f"A model's reply has no JSON form: {error}"))
+            return refused
         self._number += 1
-        return self._store.submit(
-            lambda database: (
-                not self.has_failed
-                and tables.append(database, row, number, batch)
-                and then(database)
-            ),
-            "append",
-        )
+        return self._store.submit_async(partial(write, self._number - 1, batch), "append")
 
-    def _report(self, waiters: list[asyncio.Future[None]], written: Future[bool]) -> None:
-        """On the store's thread, so that no later batch follows one that was lost."""
-        self.has_failed = self.has_failed or written.exception() is not None or not written.result()
-        with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(self._flushed, waiters, written)
+    def _append(self, number: int, batch: bytes, database: Database) -> bool:
+        return tables.append(database, self.row, number, batch)
 
-    def _flushed(self, waiters: list[asyncio.Future[None]], written: Future[bool]) -> None:
+    def _flushed(self, waiters: list[asyncio.Future[None]], written: asyncio.Future[bool]) -> None:
+        self._in_flight = None
         if (error := self._error_of(written)) is not None:
+            self.has_failed = True
             self._on_failure(error)
             for waiter in waiters + self._waiters:
                 waiter.cancel()
@@ -143,10 +144,10 @@ class Writer:
             if not waiter.done():
                 waiter.set_result(None)
         self._flushing = False
-        if self.is_writing and (self._waiters or self._records):
+        if self._waiters or self._records:
             self.flush_soon()
 
-    def _error_of(self, written: Future[bool]) -> FoomtimeError | None:
+    def _error_of(self, written: asyncio.Future[bool]) -> FoomtimeError | None:
         if (error := written.exception()) is not None:
             return (
                 error if isinstance(error, FoomtimeError) else unusable(self._journal.name, error)
@@ -161,8 +162,8 @@ class Writer:
 
     async def decisions(self) -> list[records.Decided]:
         """What people have decided, also since this attempt began."""
-        reading = self._store.submit(lambda db: tables.read_answers(db, self.row), "read")
-        answers = [records.decode(batch)[0] for _, batch in await asyncio.wrap_future(reading)]
+        reading = self._store.submit_async(lambda db: tables.read_answers(db, self.row), "read")
+        answers = [records.decode(batch)[0] for _, batch in await reading]
         return [answer for answer in answers if isinstance(answer, records.Decided)]
 
     async def end(
@@ -173,28 +174,36 @@ class Writer:
         result: records.Value | None,
     ) -> None:
         """Store the last records, and how the attempt ended."""
-        if self.is_writing and not self.has_failed:
-            self.is_writing = False
-            ended = self._submit(
-                lambda db: tables.end_run(db, self.row, status, cost_usd, error, result)
+        self.is_writing = False
+        if self._in_flight is not None:
+            await asyncio.wait([self._in_flight])
+
+        def write(number: int, batch: bytes, database: Database) -> bool:
+            return self._append(number, batch, database) and tables.end_run(
+                database, self.row, status, cost_usd, error, result
             )
+
+        if not self.has_failed:
+            ended = self._submit(write)
             with suppress(Exception):
-                await asyncio.wrap_future(ended)
+                await ended
             if (failure := self._error_of(ended)) is not None:
                 raise failure
 
-    def release(self) -> asyncio.Future[None]:
+    async def release(self) -> None:
         """Let go of the run and the store, whatever became of `open`."""
         self.is_writing = False
         for waiter in self._waiters:
             waiter.cancel()
-        if self._opening or self._locked:
-            self._store.submit(self._unlock, "append")
-        return asyncio.wrap_future(self._store.release())
+        if self._may_be_locked:
+            self._store.submit(self._unlock, "unlock")
+        if not (closed := self._store.release()).done():
+            await asyncio.wrap_future(closed)
 
-    def _unlock(self, database: Database) -> None:
+    def _unlock(self, _: object) -> None:
         if self._locked:
-            self._store.unlock(database, self._run_id, shared=self._journal.mode == "take_over")
+            self._store.unlock(self._run_id, shared=self._journal.mode == "take_over")
+            self._locked = False
 
 
 def _check_context(row: RunRow, start: Start) -> None:
