@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 import msgspec
 
 from foomtime.approval import ApprovalRequest
 from foomtime.journal import records as r
+from foomtime.models.port import CUT_OFF
 from foomtime.usage import AgentUsage, UsageAccount, UsageDelta
 
 OPENING, ENDING = -2, -1
@@ -19,6 +20,11 @@ Mark: TypeAlias = tuple[str, int]
 class Recorded:
     """All that is known of one entry."""
 
+    # A long run has many of these, and the garbage collector does not visit tuples of records.
+    replies: tuple[r.Replied, ...] = ()
+    exchanges: tuple[r.Exchanged, ...] = ()
+    spends: tuple[r.Spent, ...] = ()
+    children: Sequence[Recorded] = ()
     asked: r.Asked | None = None
     decision: r.Decided | None = None
     began: r.Began | None = None
@@ -43,10 +49,15 @@ class Recorded:
         """That of the attempt which first made it."""
         self.opened = opened
         self.parent = parent
-        self.children: list[Recorded] = []
-        self.replies: list[r.Replied] = []
-        self.exchanges: list[r.Exchanged] = []
-        self.spends: list[r.Spent] = []
+        if parent is not None and isinstance(parent.children, list):
+            parent.children.append(self)
+        elif parent is not None:
+            parent.children = [self]
+
+    @property
+    def follows(self) -> str:
+        """The entry that its task came from: the one before it, or else the one around it."""
+        return self.opened.after.partition("/")[0] or self.opened.parent
 
     @property
     def is_closed(self) -> bool:
@@ -103,22 +114,20 @@ class History:
         for entry in self.entries.values():
             entry._settle(False, False)
             # A limit cut that reply off, and the limit may have been raised since.
-            if entry.failure and entry.replies and entry.replies[-1].stop in _CUT_OFF:
-                del self._marks[entry.id, entry.replies.pop().step]
+            if entry.failure and entry.replies and entry.replies[-1].stop in CUT_OFF:
+                del self._marks[entry.id, entry.replies[-1].step]
+                entry.replies = entry.replies[:-1]
 
     def _open(self, opened: r.Opened, epoch: int, batch: int) -> None:
-        parent = self.entries.get(opened.parent)
-        entry = self.entries[opened.id] = Recorded(opened, parent, epoch)
-        if parent is not None:
-            parent.children.append(entry)
+        self.entries[opened.id] = Recorded(opened, self.entries.get(opened.parent), epoch)
         self._mark(opened.id, OPENING, batch)
 
     def _add(self, entry: Recorded, record: r.Record, batch: int) -> None:
         match record:
             case r.Spent():
-                entry.spends.append(record)
+                entry.spends += (record,)
             case r.Replied():
-                entry.replies[record.step :] = [record]
+                entry.replies = (*entry.replies[: record.step], record)
                 entry.failure, entry.stands = None, False
                 self._mark(entry.id, record.step, batch)
             case r.Reserved():
@@ -144,7 +153,7 @@ class History:
                 entry.delegated = True
             case r.Exchanged():
                 self._mark(entry.id, len(entry.exchanges), batch)
-                entry.exchanges.append(record)
+                entry.exchanges += (record,)
                 entry.failure, entry.stands = None, False
             case r.Asked():
                 entry.asked = record
@@ -176,7 +185,7 @@ class History:
                 handlers.add(self._passed_by.pop(id))
         for entry in self.entries.values() if handlers else ():
             opened = entry.opened
-            if not handlers.isdisjoint((opened.id, opened.parent, opened.after.partition("/")[0])):
+            if not handlers.isdisjoint((opened.id, opened.parent, entry.follows)):
                 handlers.add(entry.id)
                 entry.optional = True
 
@@ -212,9 +221,6 @@ class History:
         """The calls that were asked about, and that the program has not given up on."""
         asked = (e for e in self.entries.values() if e.asked is not None and e.decision is None)
         return [e for e in asked if not (e.stands or e.forgotten)]
-
-
-_CUT_OFF = ("max_tokens", "context_full")
 
 
 def _ends_again(entry: Recorded) -> bool:

@@ -122,7 +122,7 @@ class Entry:
             recorder.reach(recorded)
             recorder.pacer.reach((self.id, OPENING))
         if recorder.is_resuming:
-            recorder.matcher.places[self.id] = self.next_place
+            recorder.matcher.note_place(self.id, self.next_place)
         self.place.is_in_use = False
         self.place = self.next_place  # lets go of the entries before it
         if self._known is not None:

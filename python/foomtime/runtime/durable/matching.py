@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Container
 from typing import TYPE_CHECKING, NoReturn
 
 from foomtime.errors import FoomtimeResumeError
@@ -25,8 +26,12 @@ _THIS_ATTEMPT = -1
 class _Twins:
     """The recorded entries of one key."""
 
-    def __init__(self) -> None:
-        self.count = 0
+    def __init__(self, recorded: list[Recorded], claimed: Container[str]) -> None:
+        self.count = len(recorded)
+        self.firsts = sum("/" in each.opened.after for each in recorded)
+        """How many were the first entry of their task."""
+        self.strangers = 0
+        """How many entries have come from a place that has none."""
         self.unclaimed: OrderedDict[str, Recorded] = OrderedDict()
         self.by_place: dict[str, deque[Recorded]] = defaultdict(deque)
         self.taken_from: set[str] = set()
@@ -36,15 +41,11 @@ class _Twins:
         """The carried values that differ within one attempt, and so tell items apart."""
         self._unlike: set[str] = set()
         """Those in which an entry differs from the record that it took."""
-        self.firsts = 0
-        """How many were the first entry of their task."""
-
-    def add(self, recorded: Recorded) -> None:
-        self.count += 1
-        self.firsts += "/" in recorded.opened.after
-        self.unclaimed[recorded.id] = recorded
-        self.by_place[recorded.opened.after].append(recorded)
-        self._note(recorded.epoch, recorded.opened.carried)
+        for each in recorded:
+            self._note(each.epoch, each.opened.carried)
+            if each.id not in claimed:
+                self.unclaimed[each.id] = each
+                self.by_place[each.opened.after].append(each)
 
     def _note(self, epoch: int, carried: dict[str, str]) -> None:
         for name, value in carried.items():
@@ -87,13 +88,34 @@ class _Twins:
 class Matcher:
     def __init__(self, history: History) -> None:
         self._entries = history.entries
-        self._twins: dict[str, _Twins] = defaultdict(_Twins)
+        self._by_key: dict[str, list[Recorded]] = defaultdict(list)
         for recorded in history.entries.values():
-            self._twins[recorded.opened.key].add(recorded)
-        self._strangers: Counter[str] = Counter()
+            self._by_key[recorded.opened.key].append(recorded)
+        self._twins: dict[str, _Twins] = {}
+        """Made on demand: most keys have one entry, which is made again at its old place."""
+        self._claimed: set[str] = set()
         self._uses: dict[str, int] = {}
-        self.places: dict[str, Place] = {}
-        """The place after each entry that has been claimed."""
+        self._followers = Counter(recorded.follows for recorded in history.entries.values())
+        self._places: dict[str, Place] = {}
+        """The place after each claimed entry that an unclaimed one follows."""
+
+    def note_place(self, id: str, place: Place) -> None:
+        if self._followers.get(id):
+            self._places[id] = place
+
+    def _claim(self, recorded: Recorded | None) -> Recorded | None:
+        if recorded is not None:
+            self._claimed.add(recorded.id)
+            before = recorded.follows
+            self._followers[before] -= 1
+            if not self._followers[before]:
+                self._places.pop(before, None)
+        return recorded
+
+    def _twins_of(self, key: str) -> _Twins:
+        if key not in self._twins:
+            self._twins[key] = _Twins(self._by_key[key], self._claimed)
+        return self._twins[key]
 
     def new_id(self, stem: str) -> str:
         while True:
@@ -103,33 +125,42 @@ class Matcher:
                 return id
 
     def is_unclaimed(self, recorded: Recorded) -> bool:
-        twins = self._twins.get(recorded.opened.key)
-        return twins is not None and recorded.id in twins.unclaimed
+        return recorded.id not in self._claimed
 
     def next_of(self, key: str) -> Recorded | None:
         """For entries whose key says all that there is to say."""
-        twins = self._twins.get(key)
-        recorded = twins.earliest() if twins else None
-        return twins.take(recorded) if twins and recorded else None
+        if (only := self._only(key)) is not None or key not in self._by_key:
+            return self._claim(only)
+        twins = self._twins_of(key)
+        recorded = twins.earliest()
+        return self._claim(recorded and twins.take(recorded))
+
+    def _only(self, key: str) -> Recorded | None:
+        """The one entry of `key`, if nothing has asked for that key yet."""
+        recorded = self._by_key.get(key, [])
+        is_only = len(recorded) == 1 and key not in self._twins and self.is_unclaimed(recorded[0])
+        return recorded[0] if is_only else None
 
     async def match(self, entry: Entry, key: str, after: str) -> Recorded | None:
-        twins = self._twins.get(key)
-        if twins is None:
+        if key not in self._by_key:
             return None
-        recorded = await self._choose(entry, key, after, twins)
+        if (only := self._only(key)) and only.opened.after == after and not entry.carried:
+            return self._claim(only)
+        twins = self._twins_of(key)
+        recorded = await self._choose(entry, after, twins)
         if entry.carried and (names := twins.mixed_up(entry.carried, recorded)):
             self._refuse(entry, f"with another {min(names)} than before")
-        return recorded
+        return self._claim(recorded)
 
-    async def _choose(self, entry: Entry, key: str, after: str, twins: _Twins) -> Recorded | None:
+    async def _choose(self, entry: Entry, after: str, twins: _Twins) -> Recorded | None:
         if entry.is_opaque and twins.is_in_doubt(after):
             self._refuse(entry)
         if here := twins.by_place.get(after):
             return twins.take(here[0])
-        self._strangers[key] += 1
+        twins.strangers += 1
         if twins.count == 1:
-            await self._wait_for_its_task(entry, key, twins)
-        if twins.count > 1 or self._strangers[key] > 1:
+            await self._wait_for_its_task(entry, twins)
+        if twins.count > 1 or twins.strangers > 1:
             # The content is not its own. As a new effect, it is held until the others are claimed.
             if entry.is_opaque or not twins.unclaimed:
                 return None
@@ -141,10 +172,10 @@ class Matcher:
         twins.taken_from.add(recorded.opened.after)
         return twins.take(recorded)
 
-    async def _wait_for_its_task(self, entry: Entry, key: str, twins: _Twins) -> None:
+    async def _wait_for_its_task(self, entry: Entry, twins: _Twins) -> None:
         recorder, began = entry.recorder, time.monotonic()
         with entry.blocked():
-            while (recorded := twins.earliest()) is not None and self._strangers[key] == 1:
+            while (recorded := twins.earliest()) is not None and twins.strangers == 1:
                 if self._is_orphan(recorded):
                     return
                 quiet = min(recorder.quiet_seconds(), time.monotonic() - began)
@@ -163,7 +194,7 @@ class Matcher:
         while True:
             opened = recorded.opened
             id, *segments = (opened.after or f"{opened.parent}/").split("/")
-            if (place := self.places.get(id)) is not None:
+            if (place := self._places.get(id)) is not None:
                 for segment in segments:
                     if segment not in place.branches:
                         break

@@ -161,7 +161,8 @@ def current_strand(recorder: Recorder, fallback: Strand) -> Strand:
 
 def begin(recorder: Recorder) -> Strand:
     """Make this task the main one of a run."""
-    place = recorder.matcher.places[_MAIN] = Place(None, None, _MAIN)
+    place = Place(None, None, _MAIN)
+    recorder.matcher.note_place(_MAIN, place)
     return _adopt(Strand(recorder, None, place, None))
 
 

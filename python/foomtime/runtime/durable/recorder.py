@@ -126,8 +126,7 @@ class Recorder:
         idle, waits_for = 0.0, self.unreached.get(recorded.id)
         while waits_for is not None:
             idle = max(idle, waits_for.opened.idle)
-            after = waits_for.opened.after.partition("/")[0] or waits_for.opened.parent
-            waits_for = self.unreached.get(after)
+            waits_for = self.unreached.get(waits_for.follows)
         return self.patience + min(idle, _MAX_IDLE_SECONDS)
 
     def _stop(self, error: FoomtimeError) -> None:
