@@ -73,6 +73,17 @@ class Fails(Program):
         return "mended"
 
 
+class Slips(Program):
+    """Raises what is no `Exception`."""
+
+    async def main(self, kind: str) -> None:
+        if kind == "interrupt":
+            raise KeyboardInterrupt
+        helper = asyncio.create_task(asyncio.sleep(1))
+        helper.cancel()
+        await helper
+
+
 @tool(approval=True)
 def refund(folder: str) -> str:
     return note(folder, "refunded")

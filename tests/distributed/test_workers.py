@@ -18,7 +18,7 @@ from foomtime import (
 from foomtime.testing import ScriptedModel
 from tests.cli.command import foomtime, start
 from tests.distributed import programs
-from tests.distributed.programs import Blocks, Fails, Job, Lingers, Pauses, Report, desk
+from tests.distributed.programs import Blocks, Fails, Job, Lingers, Pauses, Report, Slips, desk
 from tests.journal.servers import postgres_server, postgres_url, temporal_address  # noqa: F401
 from tests.journal.support import until
 
@@ -209,3 +209,36 @@ async def test_an_attempt_that_cannot_write_is_retried(cluster):
     assert not cluster.who_did("second")
     rename("away", "foomtime_batches")
     assert await run == Report(["first", "second"], 0) and len(cluster.who_did("first")) == 1
+
+
+async def test_a_program_that_raises_a_base_exception_is_not_retried(cluster):
+    from temporalio.client import WorkflowFailureError
+
+    cluster.add_workers(1)
+    for kind, name in (("cancel", "CancelledError"), ("interrupt", "KeyboardInterrupt")):
+        with pytest.raises(FoomtimeError, match=name):
+            await (await cluster.client.submit(Slips, kind))
+    async for workflow in cluster.client.temporal.list_workflows(
+        f"TaskQueue = '{cluster.client.task_queue}'"
+    ):
+        with pytest.raises(WorkflowFailureError):
+            await cluster.client.temporal.get_workflow_handle(workflow.id).result()
+
+
+async def test_a_workers_options_apply_once_to_each_attempt(cluster):
+    from foomtime.distributed import serve
+
+    model = ScriptedModel(programs.reply)
+    worker = serve(cluster.client, [desk], system_prompt="Be brief.", model=model, max_steps=5)
+    serving = asyncio.create_task(worker)
+    try:
+        run = await cluster.client.submit(desk, cluster.folder, max_steps=9)
+        with pytest.raises(FoomtimeSuspendedError) as suspended:
+            await run
+        await run.approve(suspended.value.pending[0].call_id)
+        assert await run == "refunded"
+    finally:
+        serving.cancel()
+        await asyncio.wait([serving])
+    assert [request.system for request in model.requests] == ["Be brief."] * 2
+    assert cluster.client.journal.row(run.run_id).start.options == {"max_steps": 9}

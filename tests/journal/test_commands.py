@@ -47,9 +47,10 @@ def suspend(command, run_id, text="7"):
 
 
 def test_approve_crash_resolve_resume_and_delete(command, tmp_path):
-    call_id = suspend(command, "a", "7\x1b[2J\x9b")
+    call_id = suspend(command, "a", "7\x1b[2J\x9b\u200b\U000e0041")
     shown = command("runs", "show", "a").stdout
     assert f"{call_id}  refund" in shown and "\x1b" not in shown and "\x9b" not in shown
+    assert "\\u200b\\U000e0041" in shown.partition("Waiting for approval")[2]
     assert command("runs", "approve", "a", call_id).returncode == 0
 
     (tmp_path / "die").touch()

@@ -23,7 +23,7 @@ from foomtime.errors import (
     FoomtimeSuspendedError,
     ToolError,
 )
-from foomtime.trace.text import one_line, printable
+from foomtime.trace.text import one_line
 
 if TYPE_CHECKING:
     from foomtime.journal import Journal
@@ -74,8 +74,9 @@ def _ids_for(error: FoomtimeSuspendedError | FoomtimeResumeError) -> list[str]:
 
 
 def call_text(call: ApprovalRequest) -> str:
-    """Never shortened: whoever approves must see all of it."""
-    return printable(f"{call.tool_name} {msgspec.json.encode(call.arguments).decode()}")
+    """Never shortened, and with nothing invisible: whoever approves must see all of it."""
+    text = f"{call.tool_name} {msgspec.json.encode(call.arguments).decode()}"
+    return "".join([each if each.isprintable() else ascii(each)[1:-1] for each in text])
 
 
 class _Prompt:

@@ -21,7 +21,7 @@ from foomtime.distributed.client import RunClient, name_of
 from foomtime.distributed.workflow import ATTEMPT, MARK_CANCELLED, RunWorkflow
 from foomtime.errors import FoomtimeConfigError, FoomtimeInputError, FoomtimeResumeError
 from foomtime.journal import Journal
-from foomtime.journal.tables import config_fields
+from foomtime.journal.tables import RunRow, config_fields
 from foomtime.runtime.durable.runs import check_declared, summary_of
 from foomtime.runtime.frame import log_failure
 from foomtime.runtime.program import Program, blueprint_of
@@ -124,22 +124,36 @@ class _Activities:
             config = merge_config(as_config(config_fields(row.start.options)), self._config)
             options: Any = {**self._options, **vars(config), "journal": journal, "run_id": run_id}
             await resume_run(self._programs[row.info.name], **options)
-        except (Exception, SystemExit) as error:
-            if isinstance(error, FoomtimeResumeError) and error.reason in _PASSING:
+        except BaseException as error:
+            is_passing = isinstance(error, FoomtimeResumeError) and error.reason in _PASSING
+            if is_passing or _is_being_cancelled():
                 raise
-            now = journal.row(run_id)
-            if now.epoch > row.epoch and now.info.status != "failed":
-                return "paused"
-            log_failure(f"The run {run_id!r} failed.", error)
-            if now.epoch == row.epoch:  # refused before it began
-                journal.mark(run_id, "failed", summary_of(error))
-            return "failed"
+            return _conclude(journal, row, error)
         return "finished"
 
     @activity.defn(name=MARK_CANCELLED)
     async def mark_cancelled(self, run_id: str) -> None:
         with suppress(FoomtimeInputError):  # it has been deleted
             await asyncio.to_thread(self._journal.mark, run_id, "cancelled")
+
+
+def _is_being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is None or task.cancelling() > 0
+
+
+def _conclude(journal: Journal, before: RunRow, error: BaseException) -> str:
+    """Whether an attempt that raised `error` has paused or failed. The journal will say so too."""
+    run_id = before.info.run_id
+    now = journal.row(run_id)
+    if isinstance(error, asyncio.CancelledError):  # the program's own, as from a cancelled task
+        journal.mark(run_id, "failed", "CancelledError")
+    elif now.epoch == before.epoch or (now.epoch, now.info.status) == (before.epoch + 1, "running"):
+        journal.mark(run_id, "failed", summary_of(error))  # it was refused before `main` began
+    elif now.info.status != "failed":
+        return "paused"
+    log_failure(f"The run {run_id!r} failed.", error)
+    return "failed"
 
 
 class _OwnThread:
