@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import pytest
 
-from foomtime import FoomtimeConfigError, FoomtimeResumeError, tool
+from foomtime import FoomtimeConfigError, FoomtimeResumeError, Program, foom, tool
 from foomtime.journal import Journal, records
 from foomtime.journal.writer import Writer
-from foomtime.testing import ScriptedModel
-from tests.journal.support import RUN, Crash, attempt, fresh_answers, ret, until
+from foomtime.testing import ScriptedModel, call
+from tests.journal.support import RUN, Crash, attempt, fresh_answers, ret, until, uses_tool
 
 
 @pytest.mark.parametrize(
@@ -168,3 +168,54 @@ async def test_a_forgotten_call_that_is_reached_after_all_is_still_cut_off(journ
     assert [each.id for each in journal.show(RUN).cut_off] == [entry.id]
     journal.resolve(RUN, entry.id, result="checked")
     assert (await attempt(journal, body), done) == ("checked", ["pay"])
+
+
+async def test_a_timeout_around_a_nested_turn_is_a_timeout_again(journal):
+    crash, seen = Crash(journal), []
+
+    class Nesting(Program):
+        @foom.expose(tool=True, on_resume="rerun")
+        async def ask(self, item: str) -> str:
+            inner = asyncio.ensure_future(self.agent.prose("inner", model=silent))
+            inner.add_done_callback(lambda done: done.cancelled() or done.exception())
+            await asyncio.wait([inner])
+            return inner.result()
+
+    async def body(agent):
+        turn = asyncio.ensure_future(agent.prose("outer"))
+        await until(lambda: silent.requests)
+        try:
+            await asyncio.wait_for(turn, 0.1)
+        except Exception as error:
+            seen.append(type(error))
+        await agent.step("report", int)
+        await crash()
+
+    silent = ScriptedModel(lambda _: asyncio.Event().wait())
+    await crash.of(attempt(journal, body, uses_tool("ask"), base=Nesting))
+    await attempt(journal, body, uses_tool("ask"), base=Nesting)
+    assert seen == [TimeoutError] * 2
+
+
+async def test_a_turn_that_is_cancelled_sooner_than_before_is_no_drift(journal):
+    crash, done = Crash(journal), []
+
+    def refund(item: str) -> None:
+        done.append(item)
+
+    def reply(request):
+        return asyncio.Event().wait() if request.step else call("refund", {"item": "7"})
+
+    async def body(agent):
+        turn = asyncio.ensure_future(agent.prose("a"))
+        await (asyncio.sleep(0) if crash.is_over else until(lambda: len(model.requests) == 2))
+        turn.cancel()
+        await asyncio.wait([turn])
+        await run.entry.recorder.writer.commit()
+        await crash()
+        await agent.step("report", done.append, "report")
+
+    model = ScriptedModel(reply)
+    await crash.of(run := attempt(journal, body, model, [refund]))
+    await (run := attempt(journal, body, model, [refund]))
+    assert done == ["7", "report"]

@@ -199,7 +199,7 @@ class Entry:
             recorder.writer.add(records.Failed(self.id, stored, seconds, text))
             for strand, _ in self.strand.lineage(0):
                 strand.failures.append(self.id)
-        elif not isinstance(error, Exception):
+        if self.recorded and self.recorded.failure and not isinstance(error, Exception):
             recorder.excuse(self.recorded)
         recorder.note_failure(self.id, error)
 

@@ -14,7 +14,7 @@ from foomtime.calling import THREAD_GRACE_SECONDS
 from foomtime.errors import FoomtimeError, FoomtimeResumeError, FoomtimeSuspendedError
 from foomtime.journal import Journal, records
 from foomtime.journal.api import describe
-from foomtime.journal.history import History, Recorded
+from foomtime.journal.history import OPENING, History, Recorded
 from foomtime.journal.writer import Writer
 from foomtime.runtime.durable.matching import Matcher
 from foomtime.runtime.durable.pacer import Pacer
@@ -113,6 +113,8 @@ class Recorder:
         """The program has cancelled an entry again, perhaps a little sooner than before."""
         for recorded in cancelled.walk():
             self.reach(recorded)
+            for moment in range(OPENING, len(recorded.replies) + len(recorded.exchanges)):
+                self.pacer.reach((recorded.id, moment))
 
     def note_work(self, change: int) -> None:
         self._at_work += change

@@ -194,6 +194,9 @@ class TurnEntry(Entry):
         raise asyncio.CancelledError
 
     def end(self, error: BaseException | None) -> None:
+        caller = self.turn.parent
+        if error is not None and error is self.turn.stop_reason and caller and caller.stopping:
+            error = asyncio.CancelledError()  # it was aborted for its caller's sake, not its own
         if error is not None:
             self.fail(error, "".join(self.turn.output.chunks[self._streamed :]))
         self.close()
