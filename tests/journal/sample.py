@@ -7,6 +7,7 @@ import asyncio
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from foomtime import (
     Agent,
@@ -45,6 +46,11 @@ def fetch(number) -> Order:
     return Order(number, frozenset("ab"))
 
 
+def look_up(tenant):
+    EFFECTS.append("look up")
+    raise KeyError((tenant, b"id"))
+
+
 class Sample(Program):
     tools = (photo,)
 
@@ -57,13 +63,16 @@ class Sample(Program):
             return await self.agent.step("fetch", fetch, order.number)
 
         fetched, _ = await asyncio.gather(branch(), branch())
+        for tenant in ("acme", "globex"):
+            with suppress(KeyError):
+                await self.agent.step("look up", partial(look_up, tenant))
         await photo.invoke({"number": 1})
         with suppress(FoomtimeHarnessRejectedError):
             await self.agent.prose("Fail")
         urgency = await self.agent.scope("triage", max_budget_usd=1).value(int, "How urgent?")
         session = self.agent.session(system_prompt="Be brief.")
         said = [await session.prose("One"), await session.fork().prose("Two")]
-        helped = await Agent(name="helper").run("Help")
+        helped = await Agent(name="helper").run("Help", context="acme")
         return (fetched, urgency, *said, helped, await self.agent.prose("Send it"))
 
 

@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -121,3 +123,30 @@ async def test_the_example(journal, capsys):
     assert [outcome.refunded_dollars for outcome in outcomes] == [40, 900, 0]
     printed = capsys.readouterr().out
     assert (printed.count("Paid"), printed.count("To the buyer")) == (2, 3)
+
+
+SCRIPT = """
+import os
+from dataclasses import dataclass
+from foomtime import Program, run_program_sync
+
+@dataclass
+class Order:
+    number: int
+
+class Shop(Program):
+    async def main(self) -> bool:
+        order = await self.agent.step("load", lambda: Order(7))
+        if __name__ == "__main__":
+            os._exit(9)
+        return order == Order(7)
+
+if __name__ == "__main__":
+    run_program_sync(Shop, journal="runs.db", run_id="a")
+"""
+
+
+def test_a_run_that_began_as_a_script_resumes_from_the_command_line(command, tmp_path):
+    (tmp_path / "shop.py").write_text(SCRIPT)
+    assert subprocess.run([sys.executable, "shop.py"], cwd=tmp_path).returncode == 9
+    assert command("runs", "resume", "a").stdout == "true\n"

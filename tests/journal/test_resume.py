@@ -11,6 +11,7 @@ from http import HTTPMethod
 from pathlib import Path
 
 import pytest
+from pydantic import BaseModel, Field, SecretStr
 
 from foomtime import (
     Agent,
@@ -763,3 +764,42 @@ async def test_resume_run_keeps_the_options_that_the_run_had(journal, options):
         await attempt(journal, body, harness=harness, **options)
     resumed = resume_run(program(body), journal=journal, run_id=RUN, harness=harness)
     assert await resumed == ["one", "two"] and len(set(opened)) == 1
+
+
+class Login(BaseModel):
+    token: SecretStr
+
+
+class Note(BaseModel):
+    text: str = Field("", exclude=True)
+
+
+@pytest.mark.parametrize(
+    ("value", "returns", "given"),
+    [
+        (Login(token="t"), Login, {"token": "t"}),
+        ([Login(token="t")], list[Login], [{"token": "t"}]),
+        (Note(text="t"), Note, {"text": "t"}),
+    ],
+)
+async def test_a_result_that_json_lost_a_part_of_is_never_handed_out(
+    journal, value, returns, given
+):
+    def start(returns):
+        return attempt(journal, lambda agent: agent.step("get", lambda: value, returns=returns))
+
+    with pytest.raises(FoomtimeConfigError, match="would not come back"):
+        await start(None)
+    with pytest.raises(FoomtimeResumeError, match="lacks a part") as stopped:
+        await start(returns)
+    journal.resolve(RUN, stopped.value.entries[0].id, result=given)
+    assert await start(returns) == value
+
+
+async def test_an_agent_that_gave_a_type_is_resumed_with_it(journal):
+    agent = Agent(model=ScriptedModel([refused(None), ret(3)]))
+    with pytest.raises(FoomtimeHarnessRejectedError):
+        await agent.run("Count", int, journal=journal, run_id=RUN)
+    with pytest.raises(FoomtimeResumeError, match="same returns="):
+        await resume_run(agent, journal=journal, run_id=RUN)
+    assert await resume_run(agent, returns=int, journal=journal, run_id=RUN) == 3

@@ -6,9 +6,14 @@ import stat
 import subprocess
 import sys
 from contextlib import closing
-from pathlib import Path
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from http import HTTPMethod
+from pathlib import Path, PurePosixPath
+from uuid import UUID
 
 import pytest
+from pydantic import BaseModel
 
 from foomtime import (
     Agent,
@@ -22,6 +27,7 @@ from foomtime.journal import Journal, store
 from foomtime.journal.database import unusable
 from foomtime.journal.records import FORMAT
 from foomtime.models import AssistantMessage, ModelReply
+from foomtime.runtime.durable.identity import canonical
 from foomtime.testing import ScriptedModel, call
 from tests.journal import sample
 from tests.journal.servers import free_port
@@ -43,6 +49,24 @@ async def test_a_journal_of_every_format_still_resumes(stored, tmp_path):
     journal.approve("suspended", suspended.value.pending[0].call_id)
     assert await resume_run(sample.Sample, **options) == sample.RESULT
     assert sample.EFFECTS == ["send"]
+
+
+def test_what_keys_are_made_of_is_written_as_ever():
+    """A dependency that wrote one of these otherwise would orphan the entries that hold it."""
+
+    class Point(BaseModel):
+        tags: set[str]
+
+    content = [
+        *(1e16, 1e-7, 0.1, 10**30, "é\x1f", b"\xff", Decimal("1.50"), UUID(int=1), HTTPMethod.GET),
+        *(datetime(2026, 1, 2, tzinfo=UTC), timedelta(hours=1), PurePosixPath("a/b")),
+        *({"b": 1, "a": 2}, Point(tags={"y", "x"}), sample.RESULT[0], object()),
+    ]
+    assert canonical(content).decode() == (
+        '[1e16,1e-7,0.1,1000000000000000000000000000000,"é\\u001f","/w==","1.50",'
+        '"00000000-0000-0000-0000-000000000001","GET","2026-01-02T00:00:00Z","PT3600S","a/b",'
+        '{"a":2,"b":1},{"tags":["x","y"]},{"number":7,"tags":["a","b"]},"<object>"]'
+    )
 
 
 def test_there_is_a_sample_of_the_current_format():

@@ -182,7 +182,7 @@ class Journal:
         def resolve(entry: Recorded) -> records.Record:
             if forget:
                 return records.Forgotten(entry.id)
-            if entry.began is None:
+            if entry.began is None and not entry.is_inexact:
                 raise FoomtimeInputError(f"{entry.id} was not cut off, or is already resolved.")
             if retry:
                 return records.Reopened(entry.id)

@@ -69,6 +69,12 @@ class Recorded:
         """Whether it may have had its effect, and only a person can tell."""
         return self.began is not None and not self.began.retry
 
+    @property
+    def is_inexact(self) -> bool:
+        """Whether its result would not come back as it was, so that a person may replace it."""
+        value = self.outcome.value if self.outcome else None
+        return value is not None and value.misfits is not None
+
     def walk(self) -> Iterator[Recorded]:
         yield self
         for child in self.children:
@@ -138,7 +144,7 @@ class History:
             case r.Began():
                 entry.began, entry.entered = record, True
                 entry.failure, entry.stands = None, False
-            case r.Returned() if entry.outcome is None:
+            case r.Returned() if entry.outcome is None or entry.is_inexact:
                 entry.outcome, entry.began = record, None
                 entry.failure, entry.stands = None, False
                 self._mark(entry.id, ENDING, batch)
@@ -162,6 +168,7 @@ class History:
                 entry.decision = record
             case r.Reopened():
                 entry.began, entry.failure, entry.stands = None, None, False
+                entry.outcome = None if entry.is_inexact else entry.outcome
             case r.Doubted():
                 entry.began, entry.outcome = r.Began(entry.id), None
                 entry.failure, entry.stands = None, False

@@ -45,6 +45,8 @@ class Value(_Stored):
     back equal when it was recorded."""
     type: str = ""
     media: tuple[Image | Document, ...] = ()
+    misfits: tuple[str, ...] | None = None
+    """Set on an inexact result that code reads: digests of the schemas that changed it."""
 
 
 class _OfEntry(_Stored, tag_field="t", tag=str.lower):

@@ -30,6 +30,8 @@ class Start(msgspec.Struct, omit_defaults=True):
     """As JSON; `None` where the program takes none."""
     input_is_lost: bool = False
     """JSON could not hold the input as it was."""
+    is_typed: bool = True
+    """False for an agent that was asked for text."""
     business: str | None = None
     """The type of its business value, with a short digest if that is a bare id. Never the value."""
     conversation_id: str | None = None

@@ -224,11 +224,18 @@ def _check_context(row: RunRow, start: Start) -> None:
 
 
 def _check_same(row: RunRow, name: str, start: Start) -> None:
-    run_id, began = row.info.run_id, time.strftime("%F %T", time.localtime(row.info.created))
+    run_id = row.info.run_id
     if row.info.name != name:
         problem = f"is a run of {row.info.name}, not of {name}"
     elif row.start.fingerprint not in (None, start.fingerprint):
+        began = time.strftime("%F %T", time.localtime(row.info.created))
         problem = f"began at {began} with another input"
+    elif row.start.fingerprint is not None and row.start.is_typed != start.is_typed:
+        raise FoomtimeResumeError(
+            f"The run {run_id!r} asked its agent for {'a type' if row.start.is_typed else 'text'}. "
+            "Resume it from Python, with the same returns=.",
+            reason="mismatch",
+        )
     else:
         return
     raise FoomtimeResumeError(

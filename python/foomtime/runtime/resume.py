@@ -6,6 +6,7 @@ import asyncio
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack, overload
 
 import msgspec
+from typing_extensions import TypeForm
 
 from foomtime.errors import FoomtimeInputError
 from foomtime.runtime.entry import HasMain, run_program
@@ -15,6 +16,7 @@ from foomtime.runtime.run import RunOptions
 if TYPE_CHECKING:
     from foomtime.journal import JournalLike
     from foomtime.journal.tables import Start
+    from foomtime.schema import Schema
 
 T = TypeVar("T")
 
@@ -31,8 +33,15 @@ async def resume_run(program: type[HasMain[T]], **options: Unpack[RunOptions]) -
 async def resume_run(program: HasMain[T], **options: Unpack[RunOptions]) -> T: ...
 @overload
 async def resume_run(program: RunsPrompts, **options: Unpack[RunOptions]) -> str: ...
-async def resume_run(program: Any, **options: Unpack[RunOptions]) -> Any:
-    """Resume `run_id` of `journal`, with the input, model name and limits that it last had."""
+@overload
+async def resume_run(
+    program: RunsPrompts, *, returns: Schema[T] | TypeForm[T], **options: Unpack[RunOptions]
+) -> T: ...
+async def resume_run(program: Any, **options: Any) -> Any:
+    """Resume `run_id` of `journal`, with the input and the config that it last had.
+
+    A live model or harness must be passed again, and so must the type that an agent `returns`.
+    """
     journal, run_id = options.get("journal"), options.get("run_id")
     if journal is None or run_id is None:
         raise FoomtimeInputError("resume_run needs journal= and run_id=.")

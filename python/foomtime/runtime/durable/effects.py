@@ -135,7 +135,8 @@ class _Effect(Entry):
             self.recorder.halt(
                 self._unstorable(
                     f"would not come back from the journal as the same {type(result).__name__}. "
-                    "Annotate the function's return type, or give the step returns=, and resume."
+                    "Annotate the function's return type, or give the step returns=, and resume. "
+                    "JSON holds no secret or excluded field: take those from the run's context."
                 )
             )
         return result
@@ -194,8 +195,8 @@ class _Effect(Entry):
         try:
             return values.restore_or_explain(outcome.value, self.returns, str(self))
         except FoomtimeResumeError as error:
-            if outcome.value.form == "given" and self.recorded is not None:
-                error.data["entries"] = (describe(self.recorded),)
+            error.data["entries"] = (describe(self.recorded),) if self.recorded else ()
+            if outcome.value.form == "given":
                 self._doubt(error)
             self.recorder.halt(error)
 

@@ -111,6 +111,8 @@ class Recorder:
 
     def excuse(self, cancelled: Recorded) -> None:
         """The program has cancelled an entry again, perhaps a little sooner than before."""
+        if self._job.stopping:
+            return
         for recorded in cancelled.walk():
             self.reach(recorded)
             for moment in range(OPENING, len(recorded.replies) + len(recorded.exchanges)):

@@ -234,7 +234,7 @@ def _exactly(value: object, returns: values.Returns) -> records.Value | None:
 def _start_of(run: Run[Any], options: RunOptions, signature: Signature | None) -> Start:
     if signature is None:
         return Start("", input_is_lost=True)
-    start = Start(identity.digest(signature.inputs, signature.returns is None))
+    start = Start(identity.digest(signature.inputs), is_typed=signature.returns is not None)
     for given in signature.inputs:
         start.input = input_json(given, signature.input_schema)
         start.input_is_lost = start.input is None

@@ -13,12 +13,14 @@ import msgspec
 from foomtime.content import Document, Image, render_result, sendable
 from foomtime.errors import FoomtimeConfigError, FoomtimeResumeError, SchemaError
 from foomtime.journal.records import Value
+from foomtime.runtime.durable.identity import digest
 from foomtime.schema import Schema, describe_function, dump_json, schema_for
 
 Returns: TypeAlias = Schema[Any] | Callable[..., Any] | None
 """A result's schema, or the function whose return annotation gives it."""
 
 _DETAIL_LENGTH = 200
+_MASKED_SECRET = '"**********"'
 _MEDIA = '"media_type":'
 
 
@@ -36,11 +38,14 @@ def store(value: object, returns: Returns) -> Value:
     ways = [Value(text), Value(text, "annotation"), Value(text, "class", name)]
     if _MEDIA in text:
         ways.insert(0, _with_media(value))
+    misfits = []
     for way in ways:
         with suppress(Exception):  # a user's validator or __eq__ may raise anything
             if _same(restore(way, returns), value):
                 return way
-    return Value(text, "inexact", name)
+            if (schema := _schema_of(way, returns)) is not None:
+                misfits.append(digest(schema.json_schema))
+    return Value(text, "inexact", name, misfits=tuple(misfits))
 
 
 def store_for_the_model(value: object) -> Value:
@@ -77,32 +82,50 @@ def restore(value: Value, returns: Returns) -> Any:
     """Raises `SchemaError` or `FoomtimeConfigError` where the types no longer fit."""
     if value.form == "escaped":
         return msgspec.json.decode(value.json).encode().decode("unicode_escape")
-    if isinstance(returns, Schema) and value.form != "media":
-        return returns.validate_json(value.json)
-    if value.form == "plain":
-        return msgspec.json.decode(value.json)
     if value.form == "media":
         positions, items = msgspec.json.decode(value.json)
         for position, item in zip(positions, value.media, strict=True):
             items[position] = item
         return {"list": items, "tuple": tuple(items)}.get(value.type, items[0])
-    schema = _class_schema(value.type) if value.form == "class" else None
-    if (schema := schema or _return_schema(returns)) is not None:
-        return schema.validate_json(value.json)
-    if value.form == "given":
-        return msgspec.json.decode(value.json)
-    raise FoomtimeConfigError("Its function has no return annotation.")
+    if (schema := _schema_of(value, returns)) is None:
+        if value.form in ("plain", "given"):
+            return msgspec.json.decode(value.json)
+        raise FoomtimeConfigError("Its function has no return annotation.")
+    if value.form == "inexact" and (
+        _MASKED_SECRET in value.json or digest(schema.json_schema) in (value.misfits or ())
+    ):
+        raise FoomtimeConfigError("Its JSON lacks a part of it, such as a secret.")
+    return schema.validate_json(value.json)
+
+
+def _schema_of(value: Value, returns: Returns) -> Schema[Any] | None:
+    if isinstance(returns, Schema):
+        return returns
+    if value.form == "plain":
+        return None
+    if value.form == "class":
+        module, _, path = value.type.partition(":")
+        # A script's module has one name when it is run, and another when it is imported.
+        for name in (module, getattr(returns, "__module__", "")):
+            if isinstance(cls := _loaded(name, path), type):
+                return schema_for(cls)
+    return describe_function(returns).return_schema() if returns else None
+
+
+def _loaded(module: str, path: str) -> object:
+    """A journal never causes an import."""
+    return reduce(
+        lambda at, part: getattr(at, part, None), path.split("."), sys.modules.get(module)
+    )
 
 
 def restore_or_explain(value: Value, returns: Returns, what: str) -> Any:
     try:
         return restore(value, returns)
     except (SchemaError, FoomtimeConfigError) as error:
-        remedy = (
-            "Resolve it again, with a result of its type in place of"
-            if value.form == "given"
-            else "Annotate the function with a type that fits"
-        )
+        remedy = "Annotate the function with a type that fits"
+        if value.form == "given" or value.misfits is not None:
+            remedy = f"Give its result with `foomtime runs resolve`, or {remedy.lower()}"
         raise FoomtimeResumeError(
             f"The recorded result of {what} cannot be restored. {error} {remedy} "
             f"{detail(value.json)}",
@@ -117,16 +140,5 @@ def for_the_model(value: Value) -> object:
     return msgspec.Raw(value.json)
 
 
-def _return_schema(returns: Returns) -> Schema[Any] | None:
-    return describe_function(returns).return_schema() if callable(returns) else None
-
-
 def class_name(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
-
-
-def _class_schema(name: str) -> Schema[Any] | None:
-    """A journal never causes an import."""
-    module, _, path = name.partition(":")
-    cls = reduce(lambda at, part: getattr(at, part, None), path.split("."), sys.modules.get(module))
-    return schema_for(cls) if isinstance(cls, type) else None
