@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 import subprocess
 import sys
@@ -36,6 +37,7 @@ from foomtime import (
 )
 from foomtime.harness import HarnessSessionOptions, ModelSession
 from foomtime.models import Price, ToolCall
+from foomtime.runtime.durable.turns import TurnEntry
 from foomtime.testing import ScriptedModel, call
 from tests.journal.support import RUN, Crash, attempt, fresh_answers, program, ret, until, uses_tool
 from tests.servers import AnthropicServer, Call, ChatServer, HttpError, Reply, ResponsesServer
@@ -803,3 +805,21 @@ async def test_an_agent_that_gave_a_type_is_resumed_with_it(journal):
     with pytest.raises(FoomtimeResumeError, match="same returns="):
         await resume_run(agent, journal=journal, run_id=RUN)
     assert await resume_run(agent, returns=int, journal=journal, run_id=RUN) == 3
+
+
+async def test_a_resumed_run_lets_go_of_the_turns_behind_it(journal):
+    crash = Crash(journal)
+
+    def turns_in_memory():
+        gc.collect()
+        return sum(type(each) is TurnEntry for each in gc.get_objects())
+
+    async def body(agent):
+        before = turns_in_memory()
+        for number in range(100 if crash.is_over else 50):
+            await agent.prose(str(number))
+        await crash()
+        return turns_in_memory() - before
+
+    await crash.of(attempt(journal, body, fresh_answers()))
+    assert await attempt(journal, body, fresh_answers()) < 5

@@ -15,7 +15,7 @@ OWNER_ONLY = 0o600
 
 
 class LockFile:
-    """Get one with `acquire`, and `release` it once. Its locks never refuse this process."""
+    """Get one with `acquire`, and `release` it once."""
 
     # A process's locks on a file all go when it closes any descriptor of it, so it has only one.
     _open: ClassVar[dict[str, LockFile]] = {}
@@ -24,6 +24,8 @@ class LockFile:
     def __init__(self, path: str) -> None:
         self._path = path
         self._users = 0
+        self._held: set[int] = set()
+        """The system's locks never refuse their own process."""
         while True:
             self._descriptor = os.open(path, os.O_CREAT | os.O_RDWR, OWNER_ONLY)
             try:
@@ -50,14 +52,21 @@ class LockFile:
                 _leave(self._descriptor, self._path)
 
     def lock(self, number: int) -> bool:
-        try:
-            _set_lock(self._descriptor, number + 1, True)
-        except (BlockingIOError, PermissionError):
-            return False
-        return True
+        with self._registry:
+            if number in self._held:
+                return False
+            try:
+                _set_lock(self._descriptor, number + 1, True)
+            except (BlockingIOError, PermissionError):
+                return False
+            self._held.add(number)
+            return True
 
     def unlock(self, number: int) -> None:
-        _set_lock(self._descriptor, number + 1, False)
+        with self._registry:
+            if number in self._held:
+                self._held.remove(number)
+                _set_lock(self._descriptor, number + 1, False)
 
     @classmethod
     def _forget_all(cls) -> None:
