@@ -157,7 +157,7 @@ impl Schema {
     #[pyo3(signature = (doc, *, strict = false))]
     fn from_json_schema(doc: &Obj<'_>, strict: bool) -> PyResult<Self> {
         let py = doc.py();
-        let shape = ("document", doc).into_pyobject(py)?;
+        let shape = ("document", doc, false).into_pyobject(py)?;
         compile_shape(&shape, ("document",).into_pyobject(py)?, strict)
     }
 

@@ -5,6 +5,7 @@ use foldhash::{HashMap, HashSet};
 use serde_json::Value;
 
 use crate::limits::{MAX_REFERENCES, MAX_SCHEMA_DEPTH};
+use crate::plan::target_of;
 
 /// Keywords whose subschemas apply to the same value as the schema that has them.
 const IN_PLACE: [&str; 9] =
@@ -44,9 +45,11 @@ pub fn longest_chain(root: &Value, follows_pointers: bool) -> Result<u32, String
     if chains.targets.len() > MAX_REFERENCES {
         return Err(format!("it refers to more than {MAX_REFERENCES} definitions"));
     }
-    Some(longest + chains.unfollowed)
-        .filter(|&length| length <= MAX_SCHEMA_DEPTH)
-        .ok_or_else(too_long)
+    match longest + chains.unfollowed {
+        length @ ..=MAX_SCHEMA_DEPTH => Ok(length),
+        _ if longest > MAX_SCHEMA_DEPTH => Err(too_long()),
+        _ => Err("too many of its references go by an anchor or an $id; use #/$defs/NAME".into()),
+    }
 }
 
 impl<'d> Chains<'d> {
@@ -62,8 +65,7 @@ impl<'d> Chains<'d> {
         for (keyword, value) in keywords {
             match value {
                 Value::String(reference) if REFERENCES.contains(&&keyword[..]) => {
-                    let pointer = reference.strip_prefix('#').filter(|_| self.follows_pointers);
-                    let target = pointer.and_then(|pointer| self.root.pointer(pointer));
+                    let target = target_of(self.root, reference).filter(|_| self.follows_pointers);
                     self.unfollowed += u32::from(self.targets.insert(reference) & target.is_none());
                     next.extend(target);
                 }

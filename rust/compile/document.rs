@@ -20,7 +20,7 @@ use crate::cpython::{Fill, Member, Obj, Recipe, Storage, new_key};
 use crate::json::{Decimal, Text};
 use crate::plan::{
     Array, Choice, Guard, Id, Keywords, Label, Length, Node, NumberRules, Numeric, Object,
-    StringRules, Union,
+    StringRules, Union, target_of,
 };
 use crate::write;
 
@@ -73,6 +73,7 @@ struct Document<'c, 'd, 'py> {
     compiler: &'c mut Compiler<'py>,
     root: &'d Value,
     draft: Draft,
+    floats: bool,
     references: HashMap<&'d str, Id>,
     /// References whose targets are not compiled yet.
     pending: Vec<(&'d Value, Id)>,
@@ -83,7 +84,9 @@ struct Document<'c, 'd, 'py> {
 }
 
 impl<'py> Compiler<'py> {
-    pub(super) fn document(&mut self, document: &Obj<'py>) -> PyResult<Id> {
+    /// With `floats`, a `number` stands for a Python float, and so must fit one.
+    #[inline(never)]
+    pub(super) fn document(&mut self, document: &Obj<'py>, floats: bool) -> PyResult<Id> {
         let py = self.py;
         let refuse =
             |why: String| config_error(py, format!("the JSON Schema cannot be used: {why}"));
@@ -113,6 +116,7 @@ impl<'py> Compiler<'py> {
             compiler: self,
             root: &root,
             draft,
+            floats,
             references,
             pending,
             exclusive,
@@ -266,8 +270,7 @@ impl<'d> Document<'_, 'd, '_> {
         if let Some(&id) = self.references.get(reference) {
             return id;
         }
-        let pointer = reference.strip_prefix('#').filter(|pointer| !pointer.contains('%'));
-        let Some(target) = pointer.and_then(|pointer| self.root.pointer(pointer)) else {
+        let Some(target) = target_of(self.root, reference) else {
             return self.relax(Id::ANY);
         };
         let id = self.add(Node::Never);
@@ -298,6 +301,7 @@ impl<'d> Document<'_, 'd, '_> {
                 "boolean" => Id::BOOL,
                 "integer" if types.contains(&"number") => continue,
                 "integer" => self.number(keywords, Numeric::Integer, Id::INTEGER),
+                "number" if self.floats => self.number(keywords, Numeric::Float, Id::FLOAT),
                 "number" => self.number(keywords, Numeric::AsSent, Id::NUMBER),
                 "string" => match StringRules::read(None, keywords) {
                     Ok(None) => Id::STRING,

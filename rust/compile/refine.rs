@@ -10,6 +10,7 @@ use crate::write;
 
 impl<'py> Compiler<'py> {
     /// `rules` and `annotations` are dicts of keywords. `minLength` and `maxLength` bound any size.
+    #[inline(never)]
     pub(super) fn refine(
         &mut self,
         mut id: Id,

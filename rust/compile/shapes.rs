@@ -11,6 +11,7 @@ use crate::json::Kind;
 use crate::plan::{Array, Collection, FieldLabel, Hook, Id, Label, Length, Node, Object};
 
 impl<'py> Compiler<'py> {
+    /// This recurses for each level of a type, so the larger cases stay out of its stack frame.
     pub(super) fn shape(&mut self, shape: &Bound<'py, PyTuple>, scope: &Obj<'py>) -> PyResult<Id> {
         let (tag, parts) = shape.as_slice().split_first().unzip();
         let tag = tag.and_then(|tag| tag.cast::<PyString>().ok()?.to_str().ok());
@@ -45,6 +46,8 @@ impl<'py> Compiler<'py> {
                 } else if !self.may_be_string(key, 0) {
                     key = self.annotation(&quoted_key.call0()?, scope)?;
                 }
+                // An enum's members are hashed in Python.
+                self.plan.runs_python |= key != Id::STRING;
                 self.mapping(key, value, scope)
             }
             ("hook", [tp, function, takes_text, expects, class]) => {
@@ -63,7 +66,7 @@ impl<'py> Compiler<'py> {
                 let id = self.annotation(tp, scope)?;
                 self.refine(id, rules, description, annotations)
             }
-            ("document", [document]) => self.document(document),
+            ("document", [document, floats]) => self.document(document, floats.is_truthy()?),
             ("raw", [class]) => {
                 let class = self.plan.keep(class);
                 self.plan.runs_python = true;
@@ -116,6 +119,7 @@ impl<'py> Compiler<'py> {
         Ok(id)
     }
 
+    #[inline(never)]
     fn array(
         &mut self,
         prefix: &Obj<'py>,
@@ -145,6 +149,7 @@ impl<'py> Compiler<'py> {
         if tp.is(cached!(self.py, "NOTHING")?) { Ok(Id::NEVER) } else { self.annotation(tp, scope) }
     }
 
+    #[inline(never)]
     fn object(
         &mut self,
         fields: &Bound<'py, PyList>,
@@ -175,7 +180,11 @@ impl<'py> Compiler<'py> {
                     format!("another field is also sent as {text:?}"),
                 )));
             }
-            object.add_field(text, node, node != Id::NEVER && required.is_truthy()?);
+            let required = required.is_truthy()?;
+            if required && node == Id::NEVER {
+                return Err(located(config_error(py, "no value fits its type; give it a default")));
+            }
+            object.add_field(text, node, required);
             let default = (!default.is(nothing)).then(|| self.plan.keep(default));
             let fill = match (self.keep_unless_none(factory), default) {
                 (Some(factory), _) => Fill::Factory(factory),

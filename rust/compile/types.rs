@@ -64,6 +64,7 @@ impl<'py> Compiler<'py> {
         }
     }
 
+    #[inline(never)]
     pub(super) fn mapping(&mut self, key: Id, value: &Obj<'py>, scope: &Obj<'py>) -> PyResult<Id> {
         let object = Object::with_extra(self.annotation(value, scope)?);
         Ok(self.plan.add(Node::Object(Box::new(Object {
@@ -89,6 +90,7 @@ impl<'py> Compiler<'py> {
     }
 
     /// Each pair is what is sent and the value that it gives.
+    #[inline(never)]
     pub(super) fn choice(
         &mut self,
         pairs: impl Iterator<Item = PyResult<(Obj<'py>, Obj<'py>)>>,

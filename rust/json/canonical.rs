@@ -5,6 +5,12 @@ use super::{Kind, Reader, Step, Syntax, write_string};
 impl Reader<'_> {
     /// Take a value, and give a text that equals another's exactly when the values are equal.
     pub fn canonical(&mut self) -> Step<String> {
+        self.abridged(&mut |text| text)
+    }
+
+    /// `canonical`, with the text of the value and of each part put through `abridge`, which must
+    /// keep different texts different. That spares copying a long part again at each level.
+    pub fn abridged(&mut self, abridge: &mut impl FnMut(String) -> String) -> Step<String> {
         let mut out = String::new();
         match Kind::starting_with(self.peek()) {
             None => return Err(self.fail(Syntax::Expected("a value"))),
@@ -16,7 +22,7 @@ impl Reader<'_> {
                 out.push('[');
                 let mut more = self.open(b']')?;
                 while more {
-                    out.extend([&self.canonical()?, ","]);
+                    out.extend([&self.abridged(abridge)?, ","]);
                     more = self.more(b']')?;
                 }
                 out.push(']');
@@ -26,15 +32,15 @@ impl Reader<'_> {
                 let mut more = self.open(b'}')?;
                 while more {
                     self.at_key()?;
-                    let key = self.canonical()?;
+                    let key = self.abridged(abridge)?;
                     self.colon()?;
-                    members.push(key + &self.canonical()?);
+                    members.push(key + ":" + &self.abridged(abridge)?);
                     more = self.more(b'}')?;
                 }
                 members.sort_unstable();
                 out.extend(["{", &members.join(","), "}"]);
             }
         }
-        Ok(out)
+        Ok(abridge(out))
     }
 }

@@ -19,6 +19,7 @@ pub enum Syntax {
     NumberRange,
     TooManyDigits,
     TooDeep,
+    TooIndirect,
 }
 
 #[derive(Clone, Copy, PartialEq)]

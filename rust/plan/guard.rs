@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 use jsonschema::{ValidationError, Validator};
+use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 /// The most parts that a document may have, with its references written out, to be explained.
@@ -43,6 +44,11 @@ impl Guard {
     }
 }
 
+/// The part of a document that a reference names, if it is a pointer into that document.
+pub fn target_of<'d>(root: &'d Value, reference: &str) -> Option<&'d Value> {
+    root.pointer(&percent_decode_str(reference.strip_prefix('#')?).decode_utf8().ok()?)
+}
+
 fn depth_of(value: &Value) -> u32 {
     let members = value.as_object().into_iter().flat_map(|members| members.values());
     1 + members.chain(value.as_array().into_iter().flatten()).map(depth_of).max().unwrap_or(0)
@@ -66,7 +72,7 @@ fn written_out_size<'d>(
         size += match (&keyword[..], member.as_str()) {
             ("$ref", Some(reference)) if known.contains_key(reference) => known[reference],
             ("$ref", Some(reference)) => {
-                let target = root.pointer(reference.strip_prefix('#')?)?;
+                let target = target_of(root, reference)?;
                 let size = written_out_size(target, root, known, depth + 1)?;
                 *known.entry(reference).or_insert(size)
             }

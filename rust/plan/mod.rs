@@ -12,7 +12,7 @@ use std::ops::Index;
 
 use pyo3::prelude::*;
 
-pub use guard::Guard;
+pub use guard::{Guard, target_of};
 pub use names::Names;
 pub use node::*;
 pub use rules::{Broken, Keywords, Length, NumberRules, Quantity, StringRules};

@@ -8,6 +8,7 @@ use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString};
 use smallvec::SmallVec;
 
 use super::object::has_required;
+use super::passes::fits;
 use super::sink::{Build, Items, Sink};
 use super::wrappers::faults_of;
 use super::{ANY_ARRAY, Failure, Fault, Segment, read_at_once, read_with_care};
@@ -214,8 +215,9 @@ impl<'py> Adoption<'_, 'py> {
         match outcome {
             Ok(value) => Ok(Some(value)),
             Err(Failure::Faults(found)) => {
+                let segment = segment();
                 for mut fault in found {
-                    fault.path.push(segment());
+                    fault.path.push(segment.clone());
                     faults.push(fault);
                 }
                 if faults.len() < MAX_FAULTS {
@@ -287,7 +289,9 @@ impl<'py> Adoption<'_, 'py> {
             let segment = || Segment::key(object.keys.get(index));
             let (field, before) = (object.fields[index], faults.len());
             *slot = self.part(field.target, &given, &mut faults, segment)?;
-            if slot.is_none() && given.is_none() && self.mend && !field.required {
+            let is_slip = slot.is_none() && given.is_none() && self.mend && !field.required;
+            // A `None` that only the user's validator refuses is no slip.
+            if is_slip && !fits(self.plan, field.target, Text::new("null")) {
                 faults.truncate(before);
             }
             sent += usize::from(slot.is_some());

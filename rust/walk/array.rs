@@ -1,6 +1,6 @@
 //! Arrays.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::sink::{Items, Sink};
 use super::{Segment, Walk};
@@ -52,10 +52,18 @@ impl<'py> Walk<'_, 'py> {
     #[inline(never)]
     fn has_unique_items(&mut self, start: usize) -> Step<bool> {
         let (mut seen, mut unique) = (HashSet::default(), true);
+        let mut long = HashMap::default();
+        let mut abridge = |text: String| {
+            if text.len() < 256 {
+                return text;
+            }
+            let count = long.len();
+            format!("#{}", long.entry(text).or_insert(count))
+        };
         self.json.pos = start;
         let mut more = self.json.open(b']')?;
         while more {
-            unique &= seen.insert(self.json.canonical()?);
+            unique &= seen.insert(self.json.abridged(&mut abridge)?);
             more = self.json.more(b']')?;
         }
         Ok(unique)

@@ -100,16 +100,6 @@ impl Walk<'_, '_> {
         }
     }
 
-    /// Move past the value of an object's `count`th unknown key. The fault waits for the end of
-    /// the object, when it is known which fields are left to suggest.
-    #[cold]
-    pub(super) fn skip_unknown<T>(&mut self, count: usize) -> Step<T> {
-        if self.skip_to_explain(self.json.pos) && count > MAX_FAULTS {
-            self.fault(self.json.pos - 1, "unknown_key", "unknown key".into());
-        }
-        Err(Stop)
-    }
-
     #[cold]
     pub(super) fn unknown_key(
         &mut self,
@@ -208,6 +198,7 @@ impl Walk<'_, '_> {
             Syntax::TooManyDigits => {
                 ("limit_exceeded", format!("a number may have at most {MAX_DIGITS} digits"))
             }
+            Syntax::TooIndirect => ("limit_exceeded", "nested too deeply for this schema".into()),
             Syntax::TooDeep => {
                 ("limit_exceeded", format!("nested too deeply; the limit is {MAX_DEPTH} levels"))
             }

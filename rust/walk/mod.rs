@@ -22,7 +22,7 @@ use pyo3::prelude::*;
 
 pub use adopt::adopt;
 pub use mend::Repairs;
-pub use notes::{Fault, Segment, write_path};
+pub use notes::{Fault, Segment, shorten, write_path};
 pub use passes::{Failure, is_valid, parse, read_at_once, read_with_care};
 
 use crate::json::{Reader, Step, Syntax, Text};
@@ -157,7 +157,7 @@ impl<'a, 'py> Walk<'a, 'py> {
     #[inline(always)]
     fn indirectly<T>(&mut self, read: impl FnOnce(&mut Self) -> Step<T>) -> Step<T> {
         if self.indirection >= MAX_INDIRECTION {
-            return Err(self.json.fail(Syntax::TooDeep));
+            return Err(self.json.fail(Syntax::TooIndirect));
         }
         self.indirection += 1;
         let value = read(self);

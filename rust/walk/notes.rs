@@ -1,6 +1,8 @@
 //! What an explaining walk writes down: faults, and edits that would mend the text.
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -8,7 +10,8 @@ use crate::json::write_string;
 
 #[derive(Clone)]
 pub enum Segment {
-    Key(Box<str>),
+    /// Shared, since a key may be most of the text and have a hundred faults under it.
+    Key(Arc<str>),
     Index(usize),
 }
 
@@ -64,11 +67,12 @@ impl Notes {
 
     /// Put everything noted from `start` on under one more segment.
     pub fn place(&mut self, start: usize, segment: impl Fn() -> Segment) {
-        self.faults_from(start).for_each(|fault| fault.path.push(segment()));
+        let segment = LazyCell::new(segment);
+        self.faults_from(start).for_each(|fault| fault.path.push(segment.clone()));
         let described = self.edits.iter_mut().take(crate::limits::MAX_DESCRIBED_REPAIRS);
         let repairs =
             described.filter(|edit| edit.at >= start).filter_map(|edit| edit.repair.as_mut());
-        repairs.for_each(|(_, path)| path.push(segment()));
+        repairs.for_each(|(_, path)| path.push(segment.clone()));
     }
 
     pub fn append(&mut self, mut other: Self) {

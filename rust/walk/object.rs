@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::sink::Sink;
 use super::{Segment, Walk};
 use crate::json::{Step, Stop, quoted};
+use crate::limits::MAX_FAULTS;
 use crate::plan::{Id, Object};
 
 /// Objects with no more fields than this are gathered on the stack.
@@ -191,8 +192,10 @@ impl<'a, 'py> Walk<'a, 'py> {
         let value = if node != Id::NEVER {
             self.value(sink, node)
         } else {
-            rest.unknown.push(start);
-            self.skip_unknown(rest.unknown.len())
+            // The fault waits for the end of the object, which shows the fields left to suggest.
+            rest.unknown.extend((rest.unknown.len() < MAX_FAULTS).then_some(start));
+            self.skip_to_explain(self.json.pos);
+            Err(Stop)
         };
         if let (Ok(converted), Ok(value)) = (converted, value) {
             if sink.add_extra(&mut rest.extras, (key, known_ascii), converted, value)? {

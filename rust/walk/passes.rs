@@ -34,8 +34,12 @@ fn readable(input: Input<'_>) -> Option<Text<'_>> {
 
 #[inline(always)]
 pub fn is_valid(plan: &Plan, input: Input<'_>) -> bool {
-    readable(input)
-        .is_some_and(|text| Walk::new(plan, text, None).document(Check, plan.entry).is_ok())
+    readable(input).is_some_and(|text| fits(plan, plan.entry, text))
+}
+
+#[inline(always)]
+pub(super) fn fits(plan: &Plan, id: Id, text: Text<'_>) -> bool {
+    Walk::new(plan, text, None).document(Check, id).is_ok()
 }
 
 /// The value of `input` under the node `id`, if one quick pass gives it. Otherwise `read_with_care`
@@ -63,16 +67,27 @@ pub fn read_with_care<'py>(
 ) -> Result<(Obj<'py>, Repairs), Failure> {
     let Some(text) = readable(input) else { return Err(unreadable(input)) };
     let nothing_raised = || PyErr::take(py).map_or(Ok(()), Err);
-    nothing_raised()?;
-    let survey = Walk { mend, ..Walk::new(plan, text, Some(py)) }.survey(id);
-    nothing_raised()?;
-    if !survey.faults.is_empty() {
-        return Err(Failure::Faults(survey.faults));
+    let survey = |text: Text<'_>, mend| {
+        nothing_raised()?;
+        let survey = Walk { mend, ..Walk::new(plan, text, Some(py)) }.survey(id);
+        nothing_raised()?;
+        match survey.faults.is_empty() {
+            true => Ok((survey.mended, survey.repairs)),
+            false => Err(Failure::Faults(survey.faults)),
+        }
+    };
+    let (mut mended, repairs) = survey(text, mend)?;
+    // Mending can break a rule, as `["1", 1]` does a set's, and the user's code gets text unchecked.
+    while plan.runs_user_code
+        && let Some(text) = &mended
+        && let (Some(again), _) = survey(Text::new(text), false)?
+    {
+        mended = Some(again);
     }
-    let text = survey.mended.as_deref().map_or(text, Text::new);
+    let text = mended.as_deref().map_or(text, Text::new);
     let mut walk = Walk { explain: true, ..Walk::new(plan, text, Some(py)) };
     if let Ok(value) = walk.document(Build(py), id) {
-        return Ok((value, survey.repairs));
+        return Ok((value, repairs));
     }
     nothing_raised()?;
     walk.note_syntax_error();

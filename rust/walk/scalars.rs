@@ -48,7 +48,7 @@ impl<'py> Walk<'_, 'py> {
             return sink.float(|| number.float());
         }
         let Some(digits) = number.exact().integer() else { return Err(self.mismatch(id, start)) };
-        if self.explain && !S::BUILDS && !number.is_written_whole() {
+        if self.explain && !S::BUILDS && self.plan.runs_user_code && !number.is_written_whole() {
             // `5.0` is an integer in JSON Schema, but not to a strict pydantic model.
             return Err(self.edit(start, digits, None));
         }

@@ -1,6 +1,8 @@
 """Each of these would run for years, or crash, if its guard were missing."""
 
 import dataclasses
+import enum
+import gc
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -131,18 +133,71 @@ def long_way_round():
     return Schema.from_json_schema({"$ref": "#/$defs/s0", "$defs": steps | {"s90": last}})
 
 
-@pytest.mark.parametrize("make", [lambda: Schema(Left | Right), long_way_round])
-def test_the_deepest_value_fits_a_small_stack(make):
-    results = []
-    text = '{"inner":' * 127 + '{"inner":null}' + "}" * 127
+def on_a_small_stack(work):
     before = threading.stack_size(512 << 10)
     try:
-        thread = threading.Thread(target=lambda: results.append(make().validate_json(text)))
-        thread.start()
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(work).result()
     finally:
         threading.stack_size(before)
-    thread.join()
-    assert results
+
+
+@pytest.mark.parametrize("make", [lambda: Schema(Left | Right), long_way_round])
+def test_the_deepest_value_fits_a_small_stack(make):
+    text = '{"inner":' * 127 + '{"inner":null}' + "}" * 127
+    assert on_a_small_stack(lambda: make().validate_json(text))
+
+
+def test_the_deepest_type_fits_a_small_stack():
+    tp = int
+    for _ in range(100):
+        tp = dataclasses.make_dataclass("Level", [("inner", tp)])
+    assert on_a_small_stack(lambda: Schema(tp).json_schema)["required"] == ["inner"]
+    with pytest.raises(FoomtimeConfigError, match="deep"):
+        on_a_small_stack(lambda: Schema(list[tp]))
+
+
+def test_a_long_key_is_held_once_for_all_its_faults():
+    issues = refusal(dict[str, list[int]], json.dumps({"k" * 100_000: [[]] * 100})).issues
+    assert len(issues) == 100
+    assert len({id(issue.path[0]) for issue in issues}) == 1
+
+
+def test_unique_items_inside_each_other():
+    schema = Schema.from_json_schema({"uniqueItems": True, "items": {"$ref": "#"}})
+    assert schema.is_valid_json("[1," * 127 + json.dumps("x" * (16 << 20)) + "]" * 127)
+    long, other = "x" * 300, "x" * 299 + "y"
+    items = [[long], [other], {long: other}, {other: long}, [long, other], [other, long]]
+    assert schema.is_valid_json(json.dumps(items))
+    assert not any(schema.is_valid_json(json.dumps([*items, item])) for item in items)
+
+
+def test_many_references_with_escapes_in_them():
+    definitions = {f"Box<{n}>": {"type": "integer"} for n in range(300)}
+    properties = {f"p{n}": {"$ref": f"#/$defs/Box%3C{n}%3E"} for n in range(300)}
+    schema = Schema.from_json_schema({"$defs": definitions, "properties": properties})
+    assert schema.validate_json('{"p7":"1"}') == {"p7": 1}
+
+
+def test_too_many_open_unions_are_not_called_too_many_levels():
+    steps = {f"s{n}": {"anyOf": [False, {"$ref": f"#/$defs/s{n + 1}"}]} for n in range(8)}
+    last = {"type": "array", "items": {"$ref": "#"}}
+    schema = Schema.from_json_schema({"$ref": "#/$defs/s0", "$defs": steps | {"s8": last}})
+    assert "too deeply for this schema" in refusal(schema, "[" * 100 + "]" * 100).hint
+
+
+def test_python_code_never_finds_the_collector_off():
+    seen = set()
+
+    class Key(enum.Enum):
+        ONLY = "only"
+
+        def __hash__(self):
+            seen.add(gc.isenabled())
+            return 1
+
+    Schema(dict[Key, str]).validate_json(json.dumps({"only": "x" * 3000}))
+    assert seen == {True}
 
 
 def test_threads_share_a_schema():

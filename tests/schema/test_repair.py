@@ -229,3 +229,14 @@ def test_any_buffer_is_text():
         assert Schema(list[int]).validate_json(text) == [1]
     with pytest.raises(TypeError, match="validate"):
         Schema(Any).validate_json({"a": 1})
+
+
+def test_a_hint_with_one_long_fault_is_bounded():
+    assert (
+        len(refusal(Schema.from_json_schema({"pattern": "é" * 6000}), '"b"').hint.encode()) <= 4000
+    )
+
+
+def test_the_first_of_many_unknown_keys_are_the_ones_named():
+    text = json.dumps({"limt": 1} | {f"key{index}": 1 for index in range(300)})
+    assert refusal(Arguments, text).hint.startswith('limt: unknown key; did you mean "limit"?')

@@ -49,6 +49,17 @@ class _Generator(GenerateJsonSchema):
     def typed_dict_schema(self, schema: Any) -> _Json:
         return _closed(super().typed_dict_schema(schema), schema.get("cls"))
 
+    def _get_alias_name(self, field: Any, name: str) -> str:
+        # Pydantic would show the name of a field that it reads only by a path, and then drop it.
+        key = super()._get_alias_name(field, name)
+        alias = field.get("validation_alias")
+        by_name = any(map(self._config.config_dict.get, ("validate_by_name", "populate_by_name")))
+        if isinstance(alias, list) and not by_name and alias != [key] and [key] not in alias:
+            raise FoomtimeConfigError(
+                f"the field {name!r} is read only through an AliasPath; give it a plain alias too"
+            )
+        return key
+
     def tagged_union_schema(self, schema: Any) -> _Json:
         # A function may tell apart members that overlap, and providers take `anyOf` more readily.
         return {"anyOf": super().tagged_union_schema(schema)["oneOf"]}
@@ -93,7 +104,10 @@ def pydantic_shape(tp: Any, scope: Scope | None) -> shapes.Shape:
     document = compacted(document)
     final = tp if isinstance(tp, type) and not issubclass(tp, dict) else None
     return shapes.hook(
-        shapes.document(document), adapter.validator.validate_json, takes_text=True, cls=final
+        shapes.document(document, floats=True),
+        adapter.validator.validate_json,
+        takes_text=True,
+        cls=final,
     )
 
 

@@ -86,8 +86,9 @@ def refined(
     return ("refined", tp, rules, description, annotations)
 
 
-def document(json_schema: Any) -> Shape:
-    return ("document", json_schema)
+def document(json_schema: Any, *, floats: bool = False) -> Shape:
+    """With `floats`, a `number` stands for a Python float, and so must fit one."""
+    return ("document", json_schema, floats)
 
 
 def raw(cls: type) -> Shape:
