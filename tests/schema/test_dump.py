@@ -15,6 +15,11 @@ class Model(pydantic.BaseModel):
     x: float = float("nan")
 
 
+class TextPath(str):
+    def __fspath__(self):
+        return self
+
+
 class Holder(msgspec.Struct):
     value: object
 
@@ -24,6 +29,7 @@ class Holder(msgspec.Struct):
     [
         ({"a": [1, 2.5, None, True], 2: ()}, '{"a":[1,2.5,null,true],"2":[]}'),
         ('é\x00\n"', '"é\\u0000\\n\\""'),
+        (TextPath("a/b"), '"a/b"'),
         (b"\xff", '"/w=="'),
         ([float("nan"), float("inf"), Model()], '[null,null,{"x":null}]'),
         (msgspec.Raw(b'{"a": 1}'), '{"a": 1}'),

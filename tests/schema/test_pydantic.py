@@ -10,7 +10,8 @@ import pydantic
 import pytest
 from pydantic import BaseModel, ConfigDict, Field
 
-from foomtime.schema import Schema, dump_json
+from foomtime.errors import FoomtimeConfigError
+from foomtime.schema import Schema, SchemaError, dump_json
 from tests.schema.support import faults, refusal
 
 T = TypeVar("T")
@@ -157,3 +158,54 @@ def test_models_in_a_signature_share_one_set_of_definitions():
     arguments = {"old": home | {"next": home}, "new": home | {"extra": "a", "next": home}}
     errors = list(jsonschema.Draft202012Validator(document).iter_errors(arguments))
     assert [list(error.path) for error in errors] == [["new", "next"]]
+
+
+def test_a_repair_never_lets_a_set_drop_an_item():
+    model = pydantic.create_model("Bag", items=(set[int], ...))
+    assert Schema(model).validate_json('{"items":["1",2.0]}').items == {1, 2}
+    assert faults(model, '{"items":["1",1]}') == [(("items",), "duplicate_item")]
+
+
+def test_a_huge_integer_never_becomes_an_infinite_float():
+    text = f'{{"day":"2025-01-31","limit":{10**400}}}'
+    assert faults(Checked, text) == [(("limit",), "too_big")]
+
+
+def test_a_frozen_default_that_holds_a_list_is_not_shared():
+    class Options(BaseModel, frozen=True):
+        tags: list[str] = []
+
+    class Job(BaseModel):
+        options: Options = Options()
+
+    first, second = Schema(list[Job]).validate_json("[{},{}]")
+    assert first.options.tags is not second.options.tags
+
+
+def test_a_field_that_is_read_only_by_a_path_is_refused():
+    class Deep(BaseModel):
+        first: int = Field(0, validation_alias=pydantic.AliasPath("items", 0))
+
+    class AlsoByName(Deep, validate_by_name=True): ...
+
+    with pytest.raises(FoomtimeConfigError, match=r"'first'.*AliasPath"):
+        Schema(Deep)
+    assert Schema(AlsoByName).validate_json('{"first":5}').first == 5
+
+
+def test_a_none_that_a_validator_refuses_is_not_left_out():
+    def given(value):
+        if value is None:
+            raise ValueError("say how many")
+        return value
+
+    def order(count: Annotated[int | None, pydantic.AfterValidator(given)] = 1): ...
+
+    with pytest.raises(SchemaError, match="count: say how many"):
+        Schema.from_function(order).validate({"count": None})
+
+
+def test_validators_give_no_more_faults_than_the_limit():
+    refused = Annotated[str, pydantic.AfterValidator(int)]
+    model = pydantic.create_model("Many", items=(list[refused], ...))
+    assert len(refusal(list[model], json.dumps([{"items": ["x"] * 99}] * 2)).issues) == 100

@@ -1,3 +1,4 @@
+import abc
 import collections
 import dataclasses
 import datetime as dt
@@ -32,7 +33,7 @@ import typing_extensions as te
 from pydantic import Field
 
 from foomtime.errors import FoomtimeConfigError
-from foomtime.schema import Schema, SchemaError, dump_json
+from foomtime.schema import Schema, SchemaError, dump_json, schema_for
 from tests.schema.support import faults, refusal
 
 T = TypeVar("T")
@@ -165,6 +166,8 @@ VALUES = [
     (tuple[int, str], (1, "a")),
     (tuple[int, ...], (1, 2, 3)),
     (tuple[()], ()),
+    (tuple[int, *tuple[str, ...]], (1, "a", "b")),
+    (tuple[typing.Unpack[tuple[int, str]], bool], (1, "a", True)),  # noqa: UP044
     (set[int], {1, 2}),
     (frozenset[Frozen], frozenset([Frozen("a")])),
     (collections.deque[int], collections.deque([1])),
@@ -426,3 +429,73 @@ def test_a_union_goes_on_when_a_validator_refuses():
 def test_an_unusable_type_is_named(tp, words):
     with pytest.raises(FoomtimeConfigError, match=words):
         Schema(tp)
+
+
+@dataclass
+class Positive(Generic[T]):
+    value: Annotated[T, at.Ge(0)]
+
+
+@pytest.mark.parametrize(
+    "tp",
+    [
+        NewType("Money", Decimal),
+        te.TypeAliasType("Money", Decimal),
+        Annotated[Decimal, "In euros"] | None,
+    ],
+)
+def test_a_bound_holds_for_a_decimal_under_another_name(tp):
+    schema = Schema(Positive[tp])
+    assert schema.validate_json('{"value":"5"}') == Positive(Decimal(5))
+    assert faults(schema, '{"value":"-5"}') == [(("value",), "bad_format")]
+
+
+def test_a_length_counts_bytes_under_another_name():
+    assert Schema(Annotated[NewType("Blob", bytes), at.MaxLen(3)]).validate_json('"YWJj"') == b"abc"
+
+
+def test_every_kind_of_class_gets_the_default_of_a_field():
+    class Named(NamedTuple):
+        size: int = Field(3)
+
+    class Checked(msgspec.Struct):
+        size: int = Field(3)
+
+        def __post_init__(self): ...
+
+    class Inherited(Checked): ...
+
+    @attrs.define
+    class Attributes:
+        size: int = Field(3)
+
+    for cls, text in [(Named, "[]"), (Checked, "{}"), (Inherited, "{}"), (Attributes, "{}")]:
+        assert Schema(cls).validate_json(text).size == 3
+
+
+def test_an_abstract_dataclass_is_never_built():
+    @dataclass
+    class Shape(abc.ABC):
+        @abc.abstractmethod
+        def area(self): ...
+
+    with pytest.raises(TypeError, match="abstract"):
+        Schema(Shape).validate_json("{}")
+
+
+@pytest.mark.parametrize(
+    ("tp", "words"),
+    [
+        (msgspec.UnsetType, "no value fits"),
+        (tuple[*tuple[str, ...], int], "only the end"),
+        (Annotated[int, Field(default_factory=lambda data: 1)], "takes an argument"),
+    ],
+)
+def test_a_field_that_could_never_be_filled_is_named(tp, words):
+    with pytest.raises(FoomtimeConfigError, match=f"field 'x' of Holder: .*{words}"):
+        Schema(msgspec.defstruct("Holder", [("x", tp)]))
+
+
+def test_the_cache_tells_an_unpacked_tuple_from_a_nested_one():
+    assert schema_for(tuple[tuple[int]]).validate_json("[[1]]") == ((1,),)
+    assert schema_for(tuple[*tuple[int]]).validate_json("[1]") == (1,)

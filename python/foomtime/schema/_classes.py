@@ -23,6 +23,7 @@ from foomtime.schema._shapes import NOTHING, Field, Shape
 
 _NO_DESCRIPTIONS: dict[str, str] = {}
 _Described = dict[str, str]
+_ABSTRACT = 1 << 20  # `inspect.TPFLAGS_IS_ABSTRACT`; that module is slow to import
 
 
 def class_shape(cls: Any, key: Any, scope: Scope, alias: Any = None) -> Any:
@@ -97,8 +98,9 @@ def _field(
     return field if home is scope else changed(field, tp=shapes.scoped(field[2], home))
 
 
-def _called(cls: Any, fields: list[Field], filled: list[Field]) -> Shape:
-    """A record for the class's own constructor, which does not know the defaults of `filled`."""
+def _constructor(cls: Any, fields: list[Field]) -> Callable[[dict[str, Any]], Any]:
+    """Call the class. It does not know a default that a pydantic `Field` gives, so add those."""
+    filled = [field for field in fields if not field[3] and _has_field_default(field[2])]
 
     def construct(arguments: dict[str, Any]) -> Any:
         for field in filled:
@@ -106,7 +108,19 @@ def _called(cls: Any, fields: list[Field], filled: list[Field]) -> Shape:
                 arguments[field[0]] = default_of(field)
         return cls(**arguments)
 
-    return shapes.hook(shapes.record(fields, NOTHING, cls), construct, cls=cls)
+    return construct
+
+
+def _has_field_default(tp: Any) -> bool:
+    if type(tp) is tuple:  # an inherited field's type, with its scope
+        tp = tp[1]
+    metadata = getattr(tp, "__metadata__", ())
+    return any(is_field_info(item) and not item.is_required() for item in metadata)
+
+
+def _called(cls: Any, fields: list[Field]) -> Shape:
+    """A record for the class's own constructor."""
+    return shapes.hook(shapes.record(fields, NOTHING, cls), _constructor(cls, fields), cls=cls)
 
 
 def _dataclass(cls: Any, scope: Scope, described: _Described) -> Shape:
@@ -119,7 +133,7 @@ def _dataclass(cls: Any, scope: Scope, described: _Described) -> Shape:
     own = (
         declarations if cls.__base__ is object and len(cls.__bases__) == 1 else annotations_of(cls)
     )
-    fields, filled, storage = [], [], _dataclass_storage(cls)
+    fields, storage = [], _dataclass_storage(cls)
     for name, declared in declarations.items():
         tp, default, factory = declared.type, declared.default, declared.default_factory
         is_own = name in own
@@ -138,14 +152,8 @@ def _dataclass(cls: Any, scope: Scope, described: _Described) -> Shape:
             field = make_field(name, tp, scope, described.get(name), default, factory)
         else:
             field = _field(cls, name, scope, described, default, factory)
-        if not field[3] and (field[4] is not default or field[5] is not factory):
-            filled.append(field)
         fields.append(field)
-    return (
-        shapes.record(fields, NOTHING, cls, storage, cls)
-        if storage
-        else _called(cls, fields, filled)
-    )
+    return shapes.record(fields, NOTHING, cls, storage, cls) if storage else _called(cls, fields)
 
 
 def _dataclass_storage(cls: Any) -> shapes.Storage | None:
@@ -163,6 +171,7 @@ def _dataclass_storage(cls: Any) -> shapes.Storage | None:
         or "__post_init__" in code.co_names
         or cls.__new__ is not object.__new__
         or (type(cls) is not type and type(cls).__call__ is not type.__call__)
+        or cls.__flags__ & _ABSTRACT
         or not (options.frozen or cls.__setattr__ is object.__setattr__)
     ):
         return None
@@ -244,7 +253,7 @@ def _struct(cls: Any, scope: Scope, described: _Described) -> Shape:
     if config.array_like:
         return _positional(cls, fields)
     if hasattr(cls, "__post_init__"):
-        return _called(cls, fields, [])
+        return _called(cls, fields)
     return shapes.record(fields, NOTHING, cls, "struct", cls)
 
 
@@ -258,9 +267,9 @@ def _attrs(cls: Any, scope: Scope, described: _Described) -> Shape:
             field = _field(cls, each.name, scope, described, default)
             key = each.alias if field[1] == each.name else field[1]
             tp = each.type if field[2] is Any and each.type is not None else field[2]
-            required = each.default is attr.NOTHING or is_field_info(each.default)
+            required = field[3] and not computed
             fields.append(changed(field, name=each.alias, key=key, tp=tp, required=required))
-    return _called(cls, fields, [])
+    return _called(cls, fields)
 
 
 def _named_tuple(cls: Any, scope: Scope, described: _Described) -> Shape:
@@ -277,8 +286,10 @@ def _positional(cls: Any, fields: list[Field]) -> Shape:
     items = [shapes.refined(tp, None, text, {"title": key}) for _, key, tp, *_, text in fields]
     required = max((index + 1 for index, field in enumerate(fields) if field[3]), default=0)
 
+    call = _constructor(cls, fields)
+
     def construct(values: list[Any]) -> Any:
-        return cls(**{name: value for name, value in zip(names, values, strict=False) if name})
+        return call({name: value for name, value in zip(names, values, strict=False) if name})
 
     return shapes.hook(shapes.array(NOTHING, "list", items, required), construct, cls=cls)
 

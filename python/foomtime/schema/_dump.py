@@ -20,8 +20,8 @@ _PLAINER: list[tuple[Any, Callable[[Any], Any] | None]] = [
     (bytearray, None),
     (abc.Mapping, dict),
     ((abc.MutableSequence, abc.Set, abc.ValuesView, range), list),
+    (str, str.__str__),  # before paths, since one that is a string may be its own `__fspath__`
     (os.PathLike, os.fsdecode),
-    (str, str.__str__),
     (int, int),
     (float, float),
 ]

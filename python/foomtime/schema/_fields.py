@@ -48,19 +48,26 @@ def enrich_field(
                 description = None
             if is_field_info(item):
                 key = _alias_of(item) or key
+                if getattr(item, "default_factory_takes_validated_data", False):
+                    why = "its default_factory takes an argument, which only a model can give it"
+                    raise locate(FoomtimeConfigError(why), scope.owner, name)
                 if item.default_factory is not None:
                     factory = item.default_factory
                 elif not item.is_required() and default is NOTHING:
                     default = item.default
-                    if default.__hash__ is None:
-                        factory = _copier(default)
+                    factory = _copier(default) or factory
     return (name, key, tp, default is NOTHING and factory is None, default, factory, description)
 
 
-def _copier(default: Any) -> Callable[[], Any]:
-    import copy
+def _copier(default: Any) -> Callable[[], Any] | None:
+    """As in pydantic, a default that cannot be hashed is copied for each use."""
+    try:
+        hash(default)
+    except TypeError:
+        import copy
 
-    return lambda: copy.deepcopy(default)
+        return lambda: copy.deepcopy(default)
+    return None
 
 
 def _alias_of(info: Any) -> str | None:

@@ -4,7 +4,7 @@ import collections
 import enum
 import typing
 from collections import abc
-from types import UnionType
+from types import GenericAlias, UnionType
 from typing import Any, ForwardRef, NewType, TypeVar, get_args, get_origin
 
 from foomtime._native import Schema, compile_shape
@@ -108,7 +108,8 @@ def key_of(tp: Any, scope: Scope | None, follow_strings: bool = True) -> Any:
         return (origin, *[(type(value), value) for value in tp.__args__])
     if type(tp) is AnnotatedAlias:
         return (key_of(origin, scope, follow_strings), *map(_metadata_key, tp.__metadata__))
-    return (origin, *[key_of(argument, scope, follow_strings) for argument in tp.__args__])
+    arguments = [key_of(argument, scope, follow_strings) for argument in tp.__args__]
+    return (origin, _is_starred(tp), *arguments)
 
 
 def _metadata_key(item: Any) -> Any:
@@ -141,7 +142,7 @@ def _container(tp: Any, origin: Any, arguments: tuple[Any, ...], scope: Scope | 
     if origin is tuple:
         if second is ... or not hasattr(tp, "__args__"):
             return shapes.array(first, "tuple")
-        return shapes.array(NOTHING, "tuple", arguments, len(arguments))
+        return _tuple(arguments)
     if origin is collections.deque:
         return shapes.hook(shapes.array(first, "list"), origin)
     if origin in _ARRAYS:
@@ -151,6 +152,31 @@ def _container(tp: Any, origin: Any, arguments: tuple[Any, ...], scope: Scope | 
     value = int if origin is collections.Counter else second
     mapping = shapes.mapping(first, lambda: _quoted_key(first, scope), value)
     return mapping if origin in _MAPPINGS else shapes.hook(mapping, origin)
+
+
+def _is_starred(tp: Any) -> bool:
+    return type(tp) is GenericAlias and tp.__unpacked__
+
+
+def _tuple(items: tuple[Any, ...]) -> shapes.Shape:
+    """Items may be unpacked tuples, as in `tuple[int, *tuple[str, ...]]`."""
+    prefix, rest, pending = [], NOTHING, list(items)
+    while pending:
+        if rest is not NOTHING:
+            raise FoomtimeConfigError("in JSON Schema, only the end of a tuple can vary in length")
+        item = pending.pop(0)
+        if getattr(get_origin(item), "_name", None) == "Unpack":
+            item = get_args(item)[0]
+            if get_origin(item) is not tuple:
+                raise FoomtimeConfigError(f"*{name_of(item)} has no JSON form; name each item")
+        elif not _is_starred(item):
+            prefix.append(item)
+            continue
+        if get_args(item)[1:] == (...,):
+            rest = get_args(item)[0]
+        else:
+            pending[:0] = get_args(item)
+    return shapes.array(rest, "tuple", prefix, len(prefix))
 
 
 def _quoted_key(tp: Any, scope: Scope | None) -> Any:

@@ -4,7 +4,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, NewType, TypeVar, Union, get_args, get_origin
 
 from foomtime._native import compile_shape
 from foomtime.schema import _shapes as shapes
@@ -137,7 +137,7 @@ def _constrained(
     """Keywords where JSON Schema has them. Other constraints are described, and checked here."""
     if not constraints:
         return tp, description
-    words = _converted_words(resolve(tp, scope))
+    words = _converted_words(tp, scope)
     rules, checks, wording = {}, [], []
     for name, operand in constraints.items():
         keyword, test, phrase = _CONSTRAINTS[name]
@@ -165,9 +165,24 @@ def _constrained(
     ), f"{description} ({expects})" if description else expects
 
 
-def _converted_words(tp: Any) -> str | None:
+def _converted_words(tp: Any, scope: Scope | None, depth: int = 0) -> str | None:
+    """What a hint calls the type, if keywords on its JSON would not constrain its values."""
+    tp = resolve(tp, scope)
+    inner: tuple[Any, ...] = ()
     if get_origin(tp) in (Union, UnionType):
-        return next(filter(None, map(_converted_words, get_args(tp))), None)
+        inner = get_args(tp)
+    elif get_origin(tp) is Annotated:
+        inner = (tp.__origin__,)
+    elif isinstance(tp, NewType):
+        inner, scope = (tp.__supertype__,), Scope(tp, scope)
+    elif type(tp).__name__ == "TypeAliasType":
+        inner, scope = (tp.__value__,), Scope(tp, scope)
+    elif isinstance(tp, TypeVar) and scope is not None and scope.bindings and tp in scope.bindings:
+        inner, scope = (scope.bindings[tp],), scope.outer
+    if inner and depth < 20:  # an alias may refer to itself, which the compiler reports
+        return next(
+            filter(None, (_converted_words(each, scope, depth + 1) for each in inner)), None
+        )
     if not isinstance(tp, type) or tp in (int, float, str, NoneType):
         return None
     from foomtime.schema._leaves import words_for
