@@ -22,7 +22,7 @@ import pydantic_core
 import pytest
 from typing_extensions import TypedDict
 
-from foomtime.schema import Schema, SchemaError
+from foomtime.schema import Schema, SchemaError, dump_json
 from foomtime.usage import UsageAccount, UsageDelta
 
 OURS = "foomtime"
@@ -340,11 +340,26 @@ class Level(enum.Enum):
     HIGH = "high"
 
 
+def with_validator(model, mode):
+    def not_blank(cls, value):
+        if not value:
+            raise ValueError("the name is blank")
+        return value
+
+    validators = {"not_blank": pydantic.field_validator("customer", mode=mode)(not_blank)}
+    return pydantic.create_model("Checked", __base__=model, __validators__=validators)
+
+
+VALIDATORS = {f"pydantic models, {mode} validator": mode for mode in ("after", "before")}
+
+
 def other_case(name):
     """A type and a text, for work beyond the headline cases."""
     rng = random.Random(11)
     if name == "pydantic models":
         return order_type("models"), compact(order(rng))
+    if name in VALIDATORS:
+        return with_validator(order_type("models"), VALIDATORS[name]), compact(order(rng))
     if name == "bytes":
         return order_type("dataclasses"), compact(order(rng)).encode()
     if name == "indented":
@@ -394,7 +409,7 @@ OTHERS += ["dates, UUIDs and enums"]
     [(name, library) for name in OTHERS for library in (OURS, "msgspec", "pydantic-core")]
     + [
         (name, library)
-        for name in ("pydantic models", "tagged unions")
+        for name in ("pydantic models", *VALIDATORS, "tagged unions")
         for library in (OURS, "pydantic-core")
     ],
 )
@@ -421,3 +436,24 @@ def test_validate_objects(benchmark, size, library):
     measure(
         benchmark, f"validate on parsed data: {size}", library, *repeat(validate, data, len(text))
     )
+
+
+DUMPED = {
+    f"{size}, {form}": functools.partial(typed_case, size, form)
+    for size in SIZES
+    for form in ("dicts", "dataclasses", "Structs")
+} | {
+    name: functools.partial(other_case, name)
+    for name in ("not ASCII", "floats", "dates, UUIDs and enums")
+}
+
+
+@pytest.mark.parametrize("library", [OURS, "msgspec"])
+@pytest.mark.parametrize("name", DUMPED)
+def test_dump_json(benchmark, name, library):
+    """We give a `str`. The peer gives `bytes`, and is not asked to decode them."""
+    tp, text = DUMPED[name]()
+    value = msgspec.json.decode(text, type=tp)
+    write = dump_json if library == OURS else msgspec.json.Encoder().encode
+    assert json.loads(write(value)) == json.loads(text)
+    measure(benchmark, f"dump_json: {name}", library, *repeat(write, value, len(text)))
