@@ -7,6 +7,7 @@ from typing import Annotated, Generic, Literal, TypeVar
 
 import jsonschema
 import pydantic
+import pydantic_core
 import pytest
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -209,3 +210,55 @@ def test_validators_give_no_more_faults_than_the_limit():
     refused = Annotated[str, pydantic.AfterValidator(int)]
     model = pydantic.create_model("Many", items=(list[refused], ...))
     assert len(refusal(list[model], json.dumps([{"items": ["x"] * 99}] * 2)).issues) == 100
+
+
+class Span(BaseModel):
+    start: int = Field(ge=0)
+    end: int | None = 10
+
+    @pydantic.field_validator("end")
+    @classmethod
+    def given(cls, end):
+        if end is None:
+            raise pydantic_core.PydanticUseDefault
+        if end > 99:
+            raise AssertionError("too far")
+        return end
+
+    @pydantic.model_validator(mode="after")
+    def ordered(self):
+        if self.start > self.end:
+            raise ValueError("it ends before it starts")
+        return self
+
+
+class Doubled(Span):
+    @pydantic.field_validator("*")
+    @classmethod
+    def twice(cls, number):
+        return number * 2
+
+
+class Informed(Span):
+    @pydantic.field_validator("end")
+    @classmethod
+    def from_start(cls, end, info):
+        return end + info.data["start"]
+
+
+@pytest.mark.parametrize("model", [Span, Doubled, Informed])
+@pytest.mark.parametrize("start", [1, 6, 20])
+@pytest.mark.parametrize("end", [{}, {"end": None}, {"end": 7}, {"end": 100}])
+def test_validators_run_as_pydantic_runs_them(model, start, end):
+    text = json.dumps({"start": start} | end)
+    try:
+        expected = model.model_validate_json(text)
+    except pydantic.ValidationError as error:
+        theirs = [
+            (each["loc"], each["msg"].removeprefix("Value error, ")) for each in error.errors()
+        ]
+    else:
+        for value in (Schema(model).validate_json(text), Schema(model).validate(json.loads(text))):
+            assert (value, value.model_fields_set) == (expected, expected.model_fields_set)
+        return
+    assert [(issue.path, issue.message) for issue in refusal(model, text).issues] == theirs

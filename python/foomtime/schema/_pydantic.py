@@ -1,20 +1,25 @@
 """Pydantic's types. Our plan checks and mends the text, and pydantic-core builds the value.
 
-A model that is only typed fields is built directly, since the result is sure to be the same.
+A model that is only typed fields, and validators that get nothing but the finished value, is built
+directly, since the result is sure to be the same.
 """
 
 import enum
+import inspect
 import json
+from collections.abc import Callable
 from types import NoneType, UnionType
 from typing import Any, ClassVar, Literal, Union, get_args, get_origin
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import SchemaValidator, core_schema
 
 from foomtime._native import make_field
 from foomtime.errors import FoomtimeConfigError
 from foomtime.schema import _shapes as shapes
 from foomtime.schema._documents import compacted
+from foomtime.schema._fields import changed, default_of
 from foomtime.schema._issues import name_of
 from foomtime.schema._scope import Scope
 
@@ -120,12 +125,12 @@ _PLAIN_CONFIG = {
     "defer_build",
 }
 _PLAIN_CONSTRAINTS = {"Ge", "Gt", "Le", "Lt", "MinLen", "MaxLen"}
-_VALIDATORS = ("validators", "field_validators", "root_validators", "model_validators")
 _CUSTOMISERS = ("__get_pydantic_core_schema__", "__get_pydantic_json_schema__", "__new__")
 
 
 def is_plain_model(cls: type) -> bool:
-    """Whether pydantic would do no more than check the fields' types and store them."""
+    """Whether pydantic would do no more than check the fields' types, store them and call the
+    validators that take the finished value."""
     return (
         issubclass(cls, pydantic.BaseModel)
         and cls.__pydantic_complete__
@@ -136,7 +141,7 @@ def is_plain_model(cls: type) -> bool:
         )
         and cls.model_config.keys() <= _PLAIN_CONFIG
         and cls.model_config.get("extra") != "allow"
-        and not any(getattr(cls.__pydantic_decorators__, kind) for kind in _VALIDATORS)
+        and _has_plain_validators(cls.__pydantic_decorators__)
         and not any(
             name in vars(base)
             for base in cls.__mro__[:-1]
@@ -144,6 +149,13 @@ def is_plain_model(cls: type) -> bool:
             for name in _CUSTOMISERS
         )
         and all(map(_is_plain_field, cls.model_fields.values()))
+    )
+
+
+def _has_plain_validators(decorators: Any) -> bool:
+    return not (decorators.validators or decorators.root_validators) and all(
+        each.info.mode == "after" and len(inspect.signature(each.func).parameters) == 1
+        for each in [*decorators.field_validators.values(), *decorators.model_validators.values()]
     )
 
 
@@ -179,9 +191,28 @@ def _is_plain_type(tp: Any) -> bool:
     return tp in (str, int, float, bool, NoneType, Any)
 
 
+def _in_turn(validators: list[Any], field: shapes.Field | None = None) -> Callable[[Any], Any]:
+    """Pydantic-core calls them, since it knows what each of their exceptions means."""
+    schema: core_schema.CoreSchema = core_schema.any_schema()
+    for each in validators:
+        schema = core_schema.no_info_after_validator_function(each.func, schema)
+    if field is not None and not field[3]:
+        schema = core_schema.with_default_schema(schema, default_factory=lambda: default_of(field))
+    return SchemaValidator(schema).validate_python
+
+
 def plain_model_shape(cls: Any, scope: Scope, described: dict[str, str]) -> shapes.Shape:
-    fields = [
-        make_field(name, info.annotation, scope, described.get(name), info, None)
-        for name, info in cls.model_fields.items()
-    ]
-    return shapes.record(fields, shapes.NOTHING, cls, "model", cls)
+    decorators, fields = cls.__pydantic_decorators__, []
+    for name, info in cls.model_fields.items():
+        field = make_field(name, info.annotation, scope, described.get(name), info, None)
+        validators = [
+            each
+            for each in decorators.field_validators.values()
+            if {name, "*"} & {*each.info.fields}
+        ]
+        if validators:
+            field = changed(field, tp=shapes.hook(field[2], _in_turn(validators, field)))
+        fields.append(field)
+    record = shapes.record(fields, shapes.NOTHING, cls, "model", cls)
+    validators = list(decorators.model_validators.values())
+    return shapes.hook(record, _in_turn(validators), cls=cls) if validators else record
