@@ -8,6 +8,7 @@ mod bridge;
 mod compile;
 mod cpython;
 mod error;
+mod formats;
 mod json;
 mod limits;
 mod plan;
@@ -32,5 +33,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(compile::parse_docstring, module)?)?;
     module.add_function(wrap_pyfunction!(compile::read_parameters, module)?)?;
     module.add_function(wrap_pyfunction!(compile::make_field, module)?)?;
-    module.add_function(wrap_pyfunction!(write::dump_json, module)?)
+    module.add_class::<write::Layout>()?;
+    cpython::add_function::<write::DumpJson>(module)
 }

@@ -87,8 +87,8 @@ impl Method for ValidateJson {
         c"validate_json($self, text, /)\n--\n\nThe typed value of JSON text, or a `SchemaError`.";
 
     #[inline(always)]
-    fn call<'py>(schema: &Schema, text: &Obj<'py>) -> PyResult<Obj<'py>> {
-        schema.read(text, |value| value, |value, _| value)
+    fn call<'py>(schema: &Bound<'py, Schema>, text: &Obj<'py>) -> PyResult<Obj<'py>> {
+        schema.get().read(text, |value| value, |value, _| value)
     }
 }
 
@@ -100,10 +100,10 @@ impl Method for ReadJson {
     const DOC: &CStr = c"read_json($self, text, /)\n--\n\nThe typed value, and a description of each local repair.";
 
     #[inline(always)]
-    fn call<'py>(schema: &Schema, text: &Obj<'py>) -> PyResult<Obj<'py>> {
+    fn call<'py>(schema: &Bound<'py, Schema>, text: &Obj<'py>) -> PyResult<Obj<'py>> {
         let py = text.py();
         let as_sent = |value| (value, ()).into_bound_py_any(py);
-        schema.read(text, as_sent, |value, repairs| {
+        schema.get().read(text, as_sent, |value, repairs| {
             (value, PyTuple::new(py, repairs.describe())?).into_bound_py_any(py)
         })?
     }
@@ -117,10 +117,11 @@ impl Method for IsValidJson {
     const DOC: &CStr = c"is_valid_json($self, text, /)\n--\n\nThe verdict alone: no objects, repairs or user code.";
 
     #[inline(always)]
-    fn call<'py>(schema: &Schema, text: &Obj<'py>) -> PyResult<Obj<'py>> {
+    fn call<'py>(schema: &Bound<'py, Schema>, text: &Obj<'py>) -> PyResult<Obj<'py>> {
         let (py, mut copy) = (text.py(), None);
         let input = Input::new(text, &mut copy)?;
-        let check = || walk::is_valid(&schema.plan, input);
+        let plan = &schema.get().plan;
+        let check = || walk::is_valid(plan, input);
         let verdict =
             if input.len() < DETACH_FROM { check() } else { Python::attach(|py| py.detach(check)) };
         verdict.into_bound_py_any(py)

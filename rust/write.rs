@@ -1,184 +1,293 @@
 //! Python values as JSON text. Plain data and records are written here, and the rest by msgspec.
 
-use std::fmt::Write;
+use std::cell::Cell;
+use std::ffi::CStr;
 
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{
     PyBool, PyBytes, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple, PyType,
 };
+use smallvec::SmallVec;
 
-use crate::bridge;
-use crate::cpython::{Obj, items_of, new_string, text_of};
-use crate::json::{Text, write_string};
+use crate::bridge::{self, cached};
+use crate::cpython::{Attributes, Method, Obj, discard, items_of, new_string, raised, text_of};
+use crate::formats::Format;
+use crate::json::{Step, Text, append, quoted, write_string};
 use crate::limits::MAX_DEPTH;
 
-struct Writer<'py> {
-    out: String,
-    /// Write what JSON cannot hold as it is, for the reader to refuse with its path.
-    faithful: bool,
-    /// What `way_to_write` said of each class met so far.
-    ways: Vec<(Bound<'py, PyType>, Obj<'py>)>,
+/// A thread keeps its buffer for the next call, up to this size.
+const KEPT_BYTES: usize = 64 << 10;
+
+/// How `dump_json` writes a record class.
+#[pyclass(frozen, module = "foomtime._native")]
+pub struct Layout {
+    attributes: Attributes,
+    /// Each with its quotes and its colon.
+    keys: Vec<String>,
+    /// The brace, and any tag with its comma.
+    opening: String,
+    /// A field that has this value is left out.
+    unset: Py<PyAny>,
 }
 
-/// Compact JSON for a value of any supported type, or a `FoomtimeConfigError`.
-#[pyfunction]
-#[pyo3(signature = (value, /))]
-pub fn dump_json<'py>(value: &Obj<'py>) -> PyResult<Obj<'py>> {
-    new_string(value.py(), Text::new(&Writer::run(value, false)?))
-        .map_err(|_| PyErr::fetch(value.py()))
+#[pymethods]
+impl Layout {
+    #[new]
+    #[pyo3(signature = (record, names, keys, opening, unset, /))]
+    fn new(
+        record: &Bound<'_, PyType>,
+        names: Vec<Bound<'_, PyString>>,
+        keys: Vec<String>,
+        opening: String,
+        unset: Py<PyAny>,
+    ) -> PyResult<Self> {
+        let keys = keys.iter().map(|key| quoted(key) + ":").collect();
+        Ok(Self { attributes: Attributes::new(record, names)?, keys, opening, unset })
+    }
+}
+
+/// What `way_to_write` says of a class.
+#[derive(Clone)]
+enum Way<'py> {
+    Record(Bound<'py, Layout>),
+    Enum,
+    Format(Option<Format>),
+    Function(Obj<'py>),
+}
+
+impl<'py> Way<'py> {
+    fn of(class: &Bound<'py, PyType>) -> PyResult<Self> {
+        let py = class.py();
+        let way = match cached!(py, "WAYS")?.cast::<PyDict>()?.get_item(class.as_ptr().addr())? {
+            Some(way) => way,
+            None => bridge::call(py, "way_to_write", (class,))?,
+        };
+        Ok(match way.cast_exact::<PyString>() {
+            Ok(name) if name == "enum" => Self::Enum,
+            Ok(name) => Self::Format(Format::named(name.to_str()?)),
+            Err(_) if way.is_exact_instance_of::<Layout>() => Self::Record(way.cast_into()?),
+            Err(_) => Self::Function(way),
+        })
+    }
+}
+
+pub struct DumpJson;
+
+impl Method for DumpJson {
+    type Class = PyModule;
+    const NAME: &CStr = c"dump_json";
+    const DOC: &CStr = c"dump_json(value, /)\n--\n\nCompact JSON for a value of any supported type, or a `FoomtimeConfigError`.";
+
+    fn call<'py>(_: &Bound<'py, PyModule>, value: &Obj<'py>) -> PyResult<Obj<'py>> {
+        thread_local!(static BUFFER: Cell<String> = const { Cell::new(String::new()) });
+        let mut writer =
+            Writer::new(value.py(), BUFFER.try_with(Cell::take).unwrap_or_default(), false);
+        let text =
+            writer.value(value, 0).and_then(|()| new_string(value.py(), Text::new(&writer.out)));
+        if writer.out.capacity() <= KEPT_BYTES {
+            writer.out.clear();
+            _ = BUFFER.try_with(|buffer| buffer.set(writer.out));
+        }
+        text.map_err(|_| PyErr::fetch(value.py()))
+    }
 }
 
 /// Text for the reader to judge: NaN and lone surrogates are kept.
 pub fn faithfully(value: &Obj<'_>) -> PyResult<String> {
-    Writer::run(value, true)
+    let mut writer = Writer::new(value.py(), String::with_capacity(512), true);
+    writer.value(value, 0).map_err(|_| PyErr::fetch(value.py()))?;
+    Ok(writer.out)
+}
+
+/// A method that gives `Stop` has left an exception set.
+struct Writer<'py> {
+    py: Python<'py>,
+    out: String,
+    /// Write what JSON cannot hold as it is, for the reader to refuse with its path.
+    faithful: bool,
+    /// The classes met so far.
+    ways: SmallVec<[(Bound<'py, PyType>, Way<'py>); 6]>,
 }
 
 impl<'py> Writer<'py> {
-    fn run(value: &Obj<'py>, faithful: bool) -> PyResult<String> {
-        let mut writer = Self { out: String::with_capacity(512), faithful, ways: Vec::new() };
-        writer.value(value, 0)?;
-        Ok(writer.out)
+    fn new(py: Python<'py>, out: String, faithful: bool) -> Self {
+        Self { py, out, faithful, ways: SmallVec::new() }
     }
 
-    fn value(&mut self, value: &Obj<'py>, depth: u32) -> PyResult<()> {
-        if let Ok(string) = value.cast_exact::<PyString>() {
-            self.string(string)?;
-        } else if value.is_exact_instance_of::<PyInt>() {
-            match value.extract::<i64>() {
-                Ok(small) => self.out.push_str(itoa::Buffer::new().format(small)),
-                Err(_) => self.leaf(value)?,
-            }
+    #[inline(always)]
+    fn value(&mut self, value: &Obj<'py>, depth: u32) -> Step<()> {
+        match value.cast_exact::<PyString>() {
+            Ok(string) => self.string(string),
+            Err(_) => self.any_but_string(value, depth),
+        }
+    }
+
+    #[inline(never)]
+    fn any_but_string(&mut self, value: &Obj<'py>, depth: u32) -> Step<()> {
+        if value.is_exact_instance_of::<PyInt>() {
+            let Ok(small) = value.extract::<i64>().map_err(discard) else {
+                return self.leaf(value);
+            };
+            append(&mut self.out, [itoa::Buffer::new().format(small)]);
         } else if value.is_none() {
             self.out.push_str("null");
         } else if let Ok(flag) = value.cast_exact::<PyBool>() {
-            self.out.push_str(if flag.is_true() { "true" } else { "false" });
+            append(&mut self.out, [if flag.is_true() { "true" } else { "false" }]);
         } else if let Ok(float) = value.cast_exact::<PyFloat>() {
             self.float(float.value());
         } else if depth >= MAX_DEPTH {
-            self.at_depth_limit(value)?;
+            return self.at_depth_limit(value);
         } else if let Ok(dict) = value.cast_exact::<PyDict>() {
-            self.object(items_of(dict)?.map(Ok), depth)?;
+            return self.object(dict, depth);
         } else if let Ok(list) = value.cast_exact::<PyList>() {
-            self.array(list.iter().map(Ok), depth)?;
-        } else if value.is_instance_of::<PyTuple>()
-            || value.is_instance_of::<PySet>()
-            || value.is_instance_of::<PyFrozenSet>()
-        {
-            self.array(value.try_iter()?, depth)?;
+            return self.array(list.iter().map(Ok), depth);
         } else {
-            self.other(value, depth)?;
+            return self.other(value, depth);
         }
         Ok(())
     }
 
-    fn at_depth_limit(&mut self, value: &Obj<'py>) -> PyResult<()> {
+    #[cold]
+    fn at_depth_limit(&mut self, value: &Obj<'py>) -> Step<()> {
         let start = self.out.len();
         if self.leaf(value).is_ok() && !self.out[start..].starts_with(['[', '{']) {
             return Ok(());
         }
+        PyErr::take(self.py).into_iter().for_each(discard);
         let message = format!("the value contains itself, or is nested more than {MAX_DEPTH} deep");
-        Err(bridge::config_error(value.py(), message))
+        raised(self.py, Err(bridge::config_error(self.py, message)))
     }
 
     fn float(&mut self, value: f64) {
         match value {
-            _ if value.is_finite() => self.out.push_str(zmij::Buffer::new().format_finite(value)),
+            _ if value.is_finite() => {
+                append(&mut self.out, [zmij::Buffer::new().format_finite(value)])
+            }
             _ if !self.faithful => self.out.push_str("null"),
             _ => self.out.push_str(if value.is_nan() { "NaN" } else { "Infinity" }),
         }
     }
 
-    #[inline]
-    fn string(&mut self, string: &Bound<'py, PyString>) -> PyResult<()> {
-        match text_of(string) {
+    #[inline(always)]
+    fn string(&mut self, string: &Bound<'py, PyString>) -> Step<()> {
+        match text_of(string).map_err(discard) {
             Ok(text) => write_string(&mut self.out, text.utf8),
-            Err(_) if self.faithful => _ = write!(self.out, "\"\\ud800\""),
-            Err(_) => self.leaf(string)?,
+            Err(()) if self.faithful => self.out.push_str("\"\\ud800\""),
+            Err(()) => self.leaf(string)?,
         }
         Ok(())
     }
 
-    fn array(
-        &mut self,
-        items: impl Iterator<Item = PyResult<Obj<'py>>>,
-        depth: u32,
-    ) -> PyResult<()> {
+    /// Every item has a comma after it, and the bracket takes the place of the last.
+    #[inline(always)]
+    fn close(&mut self, bracket: char) -> Step<()> {
+        if self.out.ends_with(',') {
+            self.out.pop();
+        }
+        self.out.push(bracket);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn array(&mut self, items: impl Iterator<Item = PyResult<Obj<'py>>>, depth: u32) -> Step<()> {
         self.out.push('[');
-        for (index, item) in items.enumerate() {
-            if index > 0 {
-                self.out.push(',');
-            }
-            self.value(&item?, depth + 1)?;
+        for item in items {
+            self.value(&raised(self.py, item)?, depth + 1)?;
+            self.out.push(',');
         }
-        self.out.push(']');
-        Ok(())
+        self.close(']')
     }
 
-    fn object(
-        &mut self,
-        members: impl Iterator<Item = PyResult<(Obj<'py>, Obj<'py>)>>,
-        depth: u32,
-    ) -> PyResult<()> {
+    #[inline(never)]
+    fn object(&mut self, dict: &Bound<'py, PyDict>, depth: u32) -> Step<()> {
         self.out.push('{');
-        for (index, member) in members.enumerate() {
-            let (key, value) = member?;
-            if index > 0 {
-                self.out.push(',');
-            }
-            let start = self.out.len();
+        for (key, value) in raised(self.py, items_of(dict))? {
             match key.cast_exact::<PyString>() {
                 Ok(key) => self.string(key)?,
-                Err(_) => self.value(&key, depth + 1)?,
-            }
-            if !self.out[start..].starts_with('"') {
-                let written = self.out.split_off(start);
-                write_string(&mut self.out, &written);
+                Err(_) => self.other_key(&key, depth)?,
             }
             self.out.push(':');
             self.value(&value, depth + 1)?;
+            self.out.push(',');
         }
-        self.out.push('}');
+        self.close('}')
+    }
+
+    #[inline(never)]
+    fn other_key(&mut self, key: &Obj<'py>, depth: u32) -> Step<()> {
+        let start = self.out.len();
+        self.any_but_string(key, depth + 1)?;
+        if !self.out[start..].starts_with('"') {
+            let written = self.out.split_off(start);
+            write_string(&mut self.out, &written);
+        }
         Ok(())
     }
 
-    fn way_to_write(&mut self, class: Bound<'py, PyType>) -> PyResult<Obj<'py>> {
-        if let Some((_, way)) = self.ways.iter().find(|(known, _)| known.is(&class)) {
-            return Ok(way.clone());
+    #[inline(always)]
+    fn record(&mut self, layout: &Layout, record: &Obj<'py>, depth: u32) -> Step<()> {
+        append(&mut self.out, [&layout.opening]);
+        for (key, value) in layout.keys.iter().zip(layout.attributes.of(record)) {
+            let value = raised(self.py, value)?;
+            if !value.is(&layout.unset) {
+                append(&mut self.out, [key]);
+                self.value(&value, depth + 1)?;
+                self.out.push(',');
+            }
         }
-        let way = bridge::cached!(class.py(), "way_to_write")?.call1((&class,))?;
-        self.ways.push((class, way.clone()));
-        Ok(way)
+        self.close('}')
     }
 
-    fn other(&mut self, value: &Obj<'py>, depth: u32) -> PyResult<()> {
-        let way = self.way_to_write(value.get_type())?;
-        if let Ok(layout) = way.cast::<PyTuple>() {
-            let members = layout.iter_borrowed().map(|entry| {
-                let entry = entry.cast::<PyTuple>()?;
-                Ok((
-                    entry.get_item(1)?,
-                    value.getattr(entry.get_borrowed_item(0)?.cast::<PyString>()?)?,
-                ))
-            });
-            return self.object(members, depth);
-        }
-        let result = way.call1((value,)).map_err(|error| refusal(value, error))?;
-        match result.cast::<PyTuple>() {
-            Ok(plainer) => self.value(&plainer.get_item(0)?, depth),
-            Err(_) => self.push_json(&result),
+    #[inline(never)]
+    fn other(&mut self, value: &Obj<'py>, depth: u32) -> Step<()> {
+        let py = self.py;
+        let way =
+            match self.ways.iter().find(|(class, _)| class.as_type_ptr() == value.get_type_ptr()) {
+                Some((_, way)) => way.clone(),
+                None if value.is_instance_of::<PyTuple>()
+                    || value.is_exact_instance_of::<PySet>()
+                    || value.is_exact_instance_of::<PyFrozenSet>() =>
+                {
+                    return self.array(raised(py, value.try_iter())?, depth);
+                }
+                None => {
+                    let class = value.get_type();
+                    let way = raised(py, Way::of(&class))?;
+                    self.ways.push((class, way.clone()));
+                    way
+                }
+            };
+        match way {
+            Way::Record(layout) => self.record(layout.get(), value, depth),
+            Way::Enum => self.value(&raised(py, value.getattr(intern!(py, "_value_")))?, depth + 1),
+            Way::Format(format) => {
+                match format.and_then(|format| format.write(value, &mut self.out)) {
+                    Some(()) => Ok(()),
+                    None => self.leaf(value),
+                }
+            }
+            Way::Function(function) => self.through(&function, value, depth),
         }
     }
 
-    fn leaf(&mut self, value: &Obj<'py>) -> PyResult<()> {
-        let json = bridge::call(value.py(), "encode", (value,));
-        self.push_json(&json.map_err(|error| refusal(value, error))?)
+    /// Have msgspec write it.
+    #[inline(never)]
+    fn leaf(&mut self, value: &Obj<'py>) -> Step<()> {
+        self.through(raised(self.py, cached!(self.py, "encode"))?, value, MAX_DEPTH)
     }
 
-    fn push_json(&mut self, json: &Obj<'py>) -> PyResult<()> {
-        let text = str::from_utf8(json.cast::<PyBytes>()?.as_bytes());
-        let text =
-            text.map_err(|_| bridge::config_error(json.py(), "a msgspec.Raw is not UTF-8"))?;
-        self.out.push_str(text);
+    /// `function` gives a plainer value in a tuple, or else the finished JSON.
+    #[inline(never)]
+    fn through(&mut self, function: &Obj<'py>, value: &Obj<'py>, depth: u32) -> Step<()> {
+        let py = self.py;
+        let result = raised(py, function.call1((value,)).map_err(|error| refusal(value, error)))?;
+        let Ok(json) = result.cast::<PyBytes>() else {
+            return self.value(&raised(py, result.get_item(0))?, depth);
+        };
+        let text = str::from_utf8(json.as_bytes());
+        let text = text.map_err(|_| bridge::config_error(py, "a msgspec.Raw is not UTF-8"));
+        self.out.push_str(raised(py, text)?);
         Ok(())
     }
 }

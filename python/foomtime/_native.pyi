@@ -11,6 +11,7 @@ from foomtime.schema._shapes import Field
 __all__ = [
     "PICOS_PER_USD",
     "AgentUsage",
+    "Layout",
     "Schema",
     "UsageAccount",
     "UsageDelta",
@@ -70,6 +71,15 @@ def read_parameters(
 def make_field(
     name: str, tp: Any, scope: Any, description: str | None, default: Any, factory: Any, /
 ) -> Field: ...
+
+@final
+class Layout:
+    """How `dump_json` writes a record class."""
+
+    def __new__(
+        cls, record: type, names: list[str], keys: list[str], opening: str, unset: object, /
+    ) -> Self: ...
+
 def dump_json(value: object, /) -> str:
     """Compact JSON for a value of any supported type, or a `FoomtimeConfigError`."""
 

@@ -82,8 +82,8 @@ impl<'py> Compiler<'py> {
             },
             Node::Hook(mut hook) => match self.constrain(hook.inner, rule)? {
                 Some(inner) => {
-                    // An instance is no longer final, since it may break the rule.
-                    (hook.inner, hook.class) = (inner, None);
+                    // No short cut may pass the inner node now, since it has the rule.
+                    (hook.inner, hook.class, hook.format) = (inner, None, None);
                     Node::Hook(hook)
                 }
                 None => return Ok(None),

@@ -7,6 +7,7 @@ use pyo3::types::{PyList, PyString, PyTuple};
 use super::Compiler;
 use crate::bridge::{self, cached, config_error};
 use crate::cpython::{Fill, Handle, Member, Members, Obj, Recipe, Storage};
+use crate::formats::Format;
 use crate::json::Kind;
 use crate::plan::{Array, Collection, FieldLabel, Hook, Id, Label, Length, Node, Object};
 
@@ -50,13 +51,14 @@ impl<'py> Compiler<'py> {
                 self.plan.runs_python |= key != Id::STRING;
                 self.mapping(key, value, scope)
             }
-            ("hook", [tp, function, takes_text, expects, class]) => {
+            ("hook", [tp, function, takes_text, expects, class, format]) => {
                 let hook = Hook {
                     inner: self.annotation(tp, scope)?,
                     function: self.plan.keep(function),
                     takes_text: takes_text.is_truthy()?,
                     expects: expects.extract()?,
                     class: self.keep_unless_none(class),
+                    format: Format::named(format.extract()?),
                 };
                 self.plan.runs_python = true;
                 self.plan.runs_user_code |= hook.expects.is_none();

@@ -2,6 +2,7 @@
 //!
 //! A function here that gives `Stop` has left an exception set in the interpreter.
 
+mod attributes;
 mod dict;
 mod input;
 mod method;
@@ -14,9 +15,10 @@ use std::ptr::NonNull;
 use pyo3::prelude::*;
 use pyo3::{Borrowed, ffi};
 
+pub use attributes::Attributes;
 pub use dict::items_of;
 pub use input::{Batch, Input, text_of};
-pub use method::{Method, add_method};
+pub use method::{Method, add_function, add_method};
 pub use recipe::{Fill, Member, Members, Recipe, Storage};
 pub use values::*;
 

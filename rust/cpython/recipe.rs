@@ -58,7 +58,7 @@ pub struct Recipe {
 }
 
 /// The offset of the slot that `class` has for `name`, or else zero.
-fn slot_of(class: &Bound<'_, PyType>, name: &Obj<'_>) -> PyResult<usize> {
+pub(super) fn slot_of(class: &Bound<'_, PyType>, name: &Obj<'_>) -> PyResult<usize> {
     let Some(descriptor) = class.getattr_opt(name.cast()?)? else { return Ok(0) };
     // SAFETY: the descriptor's fields are read only once its type is known.
     unsafe {
@@ -196,8 +196,7 @@ impl Recipe {
             for (member, value) in self.members.iter().zip(values) {
                 if let Some(value) = value.take().filter(|_| member.slot != 0) {
                     tracked |= is_container(&value);
-                    let slot = instance.as_ptr().byte_add(member.slot);
-                    slot.cast::<*mut ffi::PyObject>().write(value.into_ptr());
+                    fill_slot(&instance, member.slot, value);
                 }
             }
             if tracked && collected {
@@ -236,8 +235,13 @@ impl Recipe {
         // SAFETY: it is a class whose instances need nothing but their attributes set.
         let instance = unsafe { owned(py, ffi::PyType_GenericAlloc(class.0.as_ptr().cast(), 0))? };
         for (member, value) in self.members.iter().zip(values) {
-            if let (Some(value), Some(name)) = (value.take(), member.name) {
-                store(&instance, &name.bind(py), &value)?;
+            match (value.take(), member.name) {
+                // SAFETY: the instance is new, so the slot is empty.
+                (Some(value), _) if member.slot != 0 => unsafe {
+                    fill_slot(&instance, member.slot, value)
+                },
+                (Some(value), Some(name)) => store(&instance, &name.bind(py), &value)?,
+                _ => {}
             }
         }
         Ok(instance)
@@ -263,6 +267,14 @@ impl Recipe {
         store(&model, intern!(py, "__pydantic_private__"), &none)?;
         Ok(model)
     }
+}
+
+/// # Safety
+/// `instance` has a slot at this offset, which owns nothing yet.
+#[inline(always)]
+unsafe fn fill_slot(instance: &Obj<'_>, slot: usize, value: Obj<'_>) {
+    // SAFETY: the caller's promise.
+    unsafe { instance.as_ptr().byte_add(slot).cast::<*mut ffi::PyObject>().write(value.into_ptr()) }
 }
 
 /// `object.__setattr__`, which a frozen class does not stop.

@@ -6,7 +6,7 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 
 use super::{KNOWN_BUILD, Obj, out_of_memory, owned};
-use crate::json::{Step, Text};
+use crate::json::{Step, Text, copy_bytes};
 
 #[inline(always)]
 pub fn new_int(py: Python<'_>, value: i64) -> Step<Obj<'_>> {
@@ -58,30 +58,8 @@ pub fn new_string<'py>(py: Python<'py>, text: Text<'_>) -> Step<Obj<'py>> {
     }
 }
 
-/// `memcpy`, without the call where `length` is short.
-///
-/// # Safety
-/// As for `memcpy`, and `length` is at least 2.
-#[inline(always)]
-unsafe fn copy_bytes(from: *const u8, to: *mut u8, length: usize) {
-    // SAFETY: each arm copies both ends in pieces of no more than `length` bytes.
-    unsafe {
-        let ends = |size: usize| {
-            to.copy_from_nonoverlapping(from, size);
-            to.add(length - size).copy_from_nonoverlapping(from.add(length - size), size);
-        };
-        match length {
-            ..4 => ends(2),
-            4..8 => ends(4),
-            8..16 => ends(8),
-            16..=32 => ends(16),
-            _ => to.copy_from_nonoverlapping(from, length),
-        }
-    }
-}
-
 /// A key of a free-form object. Such keys repeat, and a shared string has its hash ready.
-#[inline]
+#[inline(always)]
 pub fn new_key<'py>(py: Python<'py>, text: Text<'_>) -> Step<Obj<'py>> {
     #[cfg(not(Py_GIL_DISABLED))]
     if text.utf8.len() <= 32 && text.is_ascii() {

@@ -24,10 +24,13 @@ pub(super) fn unescape<const KEEP: bool>(text: &str, start: usize, out: &mut Str
 }
 
 fn unescape_anywhere<const KEEP: bool>(text: &str, start: usize, out: &mut String) -> usize {
-    run::<KEEP>(text, start, out, |block| {
-        let lanes = block.as_chunks().0.iter().enumerate();
-        lanes.fold(0, |mask, (index, lane)| mask | u64::from(specials(lane)) << (16 * index))
-    })
+    run::<KEEP>(text, start, out, block_specials)
+}
+
+#[inline(always)]
+fn block_specials(block: &[u8; BLOCK]) -> u64 {
+    let lanes = block.as_chunks().0.iter().enumerate();
+    lanes.fold(0, |mask, (index, lane)| mask | u64::from(specials(lane)) << (16 * index))
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -107,6 +110,66 @@ fn run<const KEEP: bool>(
     // SAFETY: `length` bytes have been written, and they end with a whole character.
     unsafe { out.set_len(length) };
     end
+}
+
+/// How each special byte is written in a string, and in how many bytes.
+const SPELLINGS: [([u8; 6], u8); 128] = {
+    let (mut table, hex) = ([([0; 6], 0); 128], b"0123456789abcdef");
+    let mut byte = 0;
+    while byte < table.len() {
+        table[byte] = match byte as u8 {
+            b'"' => (*b"\\\"    ", 2),
+            b'\\' => (*b"\\\\    ", 2),
+            b'\n' => (*b"\\n    ", 2),
+            b'\r' => (*b"\\r    ", 2),
+            b'\t' => (*b"\\t    ", 2),
+            _ => ([b'\\', b'u', b'0', b'0', hex[byte / 16], hex[byte % 16]], 6),
+        };
+        byte += 1;
+    }
+    table
+};
+
+/// Append `text` as a JSON string.
+#[inline(never)]
+pub(super) fn escape(text: &str, out: &mut String) {
+    out.reserve(text.len() + text.len() / 8);
+    out.push('"');
+    // SAFETY: all of `text` is copied in order, but for ASCII bytes that become other ASCII bytes.
+    let bytes = unsafe { out.as_mut_vec() };
+    let mut rest = text.as_bytes();
+    while let Some(window) = rest.first_chunk() {
+        escape_block(window, BLOCK, bytes);
+        rest = &rest[BLOCK..];
+    }
+    for block in rest.chunks(BLOCK) {
+        let mut window = [b' '; 2 * BLOCK];
+        window[..block.len()].copy_from_slice(block);
+        escape_block(&window, block.len(), bytes);
+    }
+    out.push('"');
+}
+
+/// Escape the first `length` bytes. The rest of the first block must be plain.
+#[inline(always)]
+fn escape_block(window: &[u8; 2 * BLOCK], length: usize, out: &mut Vec<u8>) {
+    out.reserve(7 * BLOCK);
+    let (target, mut end) = (out.as_mut_ptr(), out.len());
+    let (mut mask, mut from) = (block_specials(&window.as_chunks().0[0]), 0);
+    // SAFETY: each byte becomes at most six, and a copy goes at most a block beyond those. `from`
+    // is at most `BLOCK`. What is kept of a copy is what comes before the next special byte.
+    unsafe {
+        loop {
+            target.add(end).copy_from_nonoverlapping(window.as_ptr().add(from), BLOCK);
+            if mask == 0 {
+                return out.set_len(end + length - from);
+            }
+            let at = mask.trailing_zeros() as usize;
+            let (spelling, size) = SPELLINGS[window[at] as usize % SPELLINGS.len()];
+            target.add(end + at - from).cast::<[u8; 6]>().write(spelling);
+            (end, from, mask) = (end + at - from + size as usize, at + 1, mask & (mask - 1));
+        }
+    }
 }
 
 #[cfg(test)]

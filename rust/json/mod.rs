@@ -12,5 +12,5 @@ mod string;
 pub use lenient::escape_line_breaks;
 pub use number::{Decimal, Form, Number};
 pub use reader::{Kind, Reader, Step, Stop, Syntax};
-pub use scan::{Text, prefetch, same_bytes};
+pub use scan::{Text, append, copy_bytes, prefetch, same_bytes};
 pub use string::{quoted, write_string};

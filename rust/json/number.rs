@@ -8,7 +8,7 @@ pub enum Form {
     Small(i64),
     /// An integer of more than 18 digits.
     Big,
-    /// A fraction of few digits: these, over ten to that power.
+    /// A fraction of at most 18 digits: these, over ten to that power.
     Short(i64, u8),
     /// Any other number with a fraction or an exponent. It is finite as a float.
     Long,
@@ -20,8 +20,29 @@ pub struct Number<'t> {
     pub form: Form,
 }
 
-const POWERS_OF_TEN: [f64; 16] =
-    [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
+const POWERS_OF_TEN: [i64; 19] = {
+    let (mut powers, mut exponent) = ([1; 19], 0);
+    while exponent < powers.len() {
+        powers[exponent] = 10_i64.pow(exponent as u32);
+        exponent += 1;
+    }
+    powers
+};
+
+/// The float nearest to `digits` over ten to the power of `scale`.
+#[inline(always)]
+fn nearest_float(digits: i64, scale: u8) -> f64 {
+    let (dividend, divisor) = (digits.unsigned_abs(), POWERS_OF_TEN[scale as usize]);
+    if dividend <= 1 << 53 {
+        // Both operands are exact, so the quotient is rounded correctly.
+        return digits as f64 / divisor as f64;
+    }
+    // The quotient has 62 or 63 bits. With a remainder noted in the last, it rounds as if exact.
+    let shift = 62 + dividend.leading_zeros() - divisor.leading_zeros();
+    let (dividend, divisor) = (u128::from(dividend) << shift, u128::from(divisor as u64));
+    let quotient = (dividend / divisor) as i64 | i64::from(dividend % divisor != 0);
+    (quotient * digits.signum()) as f64 * f64::from_bits(u64::from(1023 - shift) << 52)
+}
 
 impl Number<'_> {
     #[inline(always)]
@@ -34,8 +55,7 @@ impl Number<'_> {
     pub fn float(self) -> f64 {
         match self.form {
             Form::Small(value) => value as f64,
-            // Both operands are exact, so the quotient is rounded correctly.
-            Form::Short(digits, scale) => digits as f64 / POWERS_OF_TEN[scale as usize % 16],
+            Form::Short(digits, scale) => nearest_float(digits, scale),
             Form::Big | Form::Long => fast_float2::parse(self.written).unwrap_or(f64::INFINITY),
         }
     }
@@ -59,21 +79,28 @@ impl<'t> Reader<'t> {
         if pos == start { Err(self.fail(Syntax::Expected("a digit"))) } else { Ok(pos - start) }
     }
 
-    /// `digits`, for a run that is often long. Past 15 digits, `value` is of no use.
+    /// `digits`, for a run that is often long.
     #[inline(always)]
     fn fraction(&mut self, value: &mut i64) -> Step<usize> {
         const ONES: u64 = u64::MAX / 255;
-        let all_digits = |word: u64| {
-            (word | word.wrapping_add(ONES * 0x46) | word.wrapping_sub(ONES * 0x30)) & (ONES * 0x80)
-                == 0
-        };
-        let ahead = self.bytes()[self.pos..].first_chunk().map(|&bytes| u128::from_le_bytes(bytes));
-        // The two words overlap by a byte, and so cover fifteen.
-        if ahead.is_some_and(|bytes| all_digits(bytes as u64) && all_digits((bytes >> 56) as u64)) {
-            self.pos += 14;
-            return Ok(14 + self.digits(value)?);
+        let start = self.pos;
+        while let Some(&bytes) = self.bytes()[self.pos..].first_chunk() {
+            let word = u64::from_le_bytes(bytes) ^ (ONES * 0x30);
+            let others = (word | word.wrapping_add(ONES * 0x76)) & (ONES * 0x80);
+            if others != 0 {
+                break;
+            }
+            // Digits to pairs, to fours, to one number.
+            let pairs = (word * 10 + (word >> 8)) & 0x00ff_00ff_00ff_00ff;
+            let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+            let eight = (fours & 0xffff) * 10_000 + (fours >> 32);
+            *value = value.wrapping_mul(100_000_000).wrapping_add(eight as i64);
+            self.pos += 8;
         }
-        self.digits(value)
+        if self.pos == start || self.byte_at(self.pos).is_ascii_digit() {
+            self.digits(value)?;
+        }
+        Ok(self.pos - start)
     }
 
     /// Take the number at the cursor.
@@ -85,7 +112,7 @@ impl<'t> Reader<'t> {
         let mut value = 0;
         let whole = if self.byte_at(self.pos) == b'0' {
             self.pos += 1;
-            1
+            0
         } else {
             self.digits(&mut value)?
         };
@@ -99,7 +126,7 @@ impl<'t> Reader<'t> {
             self.unusual_number(start, scale)?
         } else if scale == 0 {
             if whole <= 18 { Form::Small(signed) } else { Form::Big }
-        } else if whole + scale <= 15 && (value != 0 || !negative) {
+        } else if whole + scale <= 18 && (value != 0 || !negative) {
             Form::Short(signed, scale as u8)
         } else {
             Form::Long

@@ -100,6 +100,62 @@ pub(super) fn find_special(bytes: &[u8], mut pos: usize) -> usize {
     }
 }
 
+/// Whether every byte can stand for itself in a string.
+#[inline(always)]
+pub(super) fn is_plain(bytes: &[u8]) -> bool {
+    /// Both ends, which overlap, as often as they fit.
+    #[inline(always)]
+    fn ends<const N: usize>(bytes: &[u8]) -> [u8; LANES] {
+        let (first, last) = (&bytes[..N], &bytes[bytes.len() - N..]);
+        std::array::from_fn(|lane| [first, last][lane / N % 2][lane % N])
+    }
+    match bytes.len() {
+        0..4 => !bytes.iter().any(|&byte| is_special(byte)),
+        4..8 => specials(&ends::<4>(bytes)) == 0,
+        8..LANES => specials(&ends::<8>(bytes)) == 0,
+        length => find_special(bytes, 0) == length,
+    }
+}
+
+/// `memcpy`, without the call where `length` is short.
+///
+/// # Safety
+/// As for `memcpy`.
+#[inline(always)]
+pub unsafe fn copy_bytes(from: *const u8, to: *mut u8, length: usize) {
+    // SAFETY: each arm copies both ends in pieces of no more than `length` bytes.
+    unsafe {
+        let ends = |size: usize| {
+            to.copy_from_nonoverlapping(from, size);
+            to.add(length - size).copy_from_nonoverlapping(from.add(length - size), size);
+        };
+        match length {
+            8..16 => ends(8),
+            4..8 => ends(4),
+            16..=32 => ends(16),
+            2..4 => ends(2),
+            1 => ends(1),
+            _ => to.copy_from_nonoverlapping(from, length),
+        }
+    }
+}
+
+/// `push_str`, for pieces that are mostly short.
+#[inline(always)]
+pub fn append<const N: usize>(out: &mut String, pieces: [&str; N]) {
+    out.reserve(pieces.iter().map(|piece| piece.len()).sum());
+    // SAFETY: there is room for all the pieces, each of which is UTF-8.
+    unsafe {
+        let out = out.as_mut_vec();
+        let (start, mut length) = (out.as_mut_ptr(), out.len());
+        for piece in pieces {
+            copy_bytes(piece.as_ptr(), start.add(length), piece.len());
+            length += piece.len();
+        }
+        out.set_len(length);
+    }
+}
+
 /// Hint that the memory at `address` will soon be read.
 #[inline(always)]
 #[allow(unused_variables, unused_unsafe)]

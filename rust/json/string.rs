@@ -1,9 +1,9 @@
 //! Reading and writing strings.
 
 use std::borrow::Cow;
-use std::fmt::Write;
 
-use super::scan::find_special;
+use super::blocks::escape;
+use super::scan::{append, is_plain};
 use super::{Reader, Step, Text};
 
 impl<'t> Reader<'t> {
@@ -28,7 +28,7 @@ impl<'t> Reader<'t> {
     }
 
     /// Like `string`, for a caller that keeps the result while it reads on.
-    #[inline]
+    #[inline(always)]
     pub fn key(&mut self) -> Step<Cow<'t, str>> {
         match self.plain_string() {
             Some(text) => Ok(text.utf8.into()),
@@ -47,26 +47,9 @@ impl<'t> Reader<'t> {
 }
 
 /// Append `text` as a JSON string.
-#[inline]
+#[inline(always)]
 pub fn write_string(out: &mut String, text: &str) {
-    out.reserve(text.len() + 2);
-    out.push('"');
-    let mut pos = 0;
-    loop {
-        let end = find_special(text.as_bytes(), pos);
-        out.push_str(&text[pos..end]);
-        match text.as_bytes().get(end) {
-            None => break,
-            Some(b'"') => out.push_str("\\\""),
-            Some(b'\\') => out.push_str("\\\\"),
-            Some(b'\n') => out.push_str("\\n"),
-            Some(b'\r') => out.push_str("\\r"),
-            Some(b'\t') => out.push_str("\\t"),
-            Some(control) => _ = write!(out, "\\u{control:04x}"),
-        }
-        pos = end + 1;
-    }
-    out.push('"');
+    if is_plain(text.as_bytes()) { append(out, ["\"", text, "\""]) } else { escape(text, out) }
 }
 
 pub fn quoted(text: &str) -> String {

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Guard, Id, Length, Names, NumberRules, StringRules};
 use crate::cpython::{Handle, Recipe};
+use crate::formats::Format;
 
 #[derive(Clone)]
 pub enum Node {
@@ -194,4 +195,6 @@ pub struct Hook {
     pub expects: Option<String>,
     /// An instance of this class is final already.
     pub class: Option<Handle>,
+    /// The usual spellings of this format give the same value without the function.
+    pub format: Option<Format>,
 }

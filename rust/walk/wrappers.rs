@@ -26,6 +26,12 @@ impl<'py> Walk<'_, 'py> {
         let Some(py) = self.py.filter(|_| S::BUILDS || hook.expects.is_some()) else {
             return self.any_node(sink, hook.inner);
         };
+        if let (Some(format), b'"') = (hook.format, byte) {
+            if let Some(value) = format.read(py, self.json.string()?.utf8.as_bytes()) {
+                return Ok(sink.finished(value));
+            }
+            self.json.pos = start;
+        }
         let admitted =
             Kind::starting_with(byte).is_some_and(|kind| self.plan.kinds(id) & kind.bit() != 0);
         if !admitted {

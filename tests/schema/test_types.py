@@ -5,6 +5,7 @@ import datetime as dt
 import enum
 import ipaddress
 import json
+import random
 import sys
 import typing
 import uuid
@@ -499,3 +500,47 @@ def test_a_field_that_could_never_be_filled_is_named(tp, words):
 def test_the_cache_tells_an_unpacked_tuple_from_a_nested_one():
     assert schema_for(tuple[tuple[int]]).validate_json("[[1]]") == ((1,),)
     assert schema_for(tuple[*tuple[int]]).validate_json("[1]") == (1,)
+
+
+def test_a_fraction_is_the_nearest_float():
+    rng, texts = random.Random(1), []
+    for _ in range(20_000):
+        digits = str(rng.randrange(10 ** rng.randrange(1, 22)))
+        point = rng.randrange(len(digits))
+        texts.append(f"{rng.choice(['', '-'])}{digits[:point] or 0}.{digits[point:]}")
+        # Halfway between two floats, and a hair to either side.
+        whole = rng.randrange(2**52, 2**53)
+        texts += [f"{whole}.5", f"{whole}.49", f"{whole}.51", f"{2 * whole + 1}.0"]
+    assert Schema(list[float]).validate_json(f"[{','.join(texts)}]") == list(map(float, texts))
+
+
+@pytest.mark.parametrize(
+    ("tp", "text"),
+    [
+        (dt.date, "2024-02-29"),
+        (dt.datetime, "0001-01-31T23:59:59"),
+        (dt.datetime, "2025-01-31T14:30:00.12345Z"),
+        (dt.datetime, "2025-01-31T14:30:00.123456+01:00"),
+        (uuid.UUID, "f81d4fae-7DEC-11d0-a765-00a0c91e6bf6"),
+    ],
+)
+def test_every_spelling_near_a_date_or_a_uuid_is_read_as_msgspec_reads_it(tp, text):
+    def outcome(read, spelling):
+        try:
+            return repr(read(json.dumps(spelling)))
+        except (SchemaError, msgspec.ValidationError):
+            return None
+
+    ours, theirs = Schema(tp).validate_json, msgspec.json.Decoder(tp).decode
+    for at in range(len(text) + 1):
+        for piece in ["", *"0369afgTZz:-.+ é"]:
+            for spelling in (text[:at] + piece + text[at + 1 :], text[:at] + piece + text[at:]):
+                assert outcome(ours, spelling) == outcome(theirs, spelling), spelling
+
+
+def test_a_uuid_is_whole_and_meets_its_pattern():
+    text = json.dumps(str(uuid.UUID(int=7)))
+    assert Schema(uuid.UUID).validate_json(text).is_safe is uuid.SafeUUID.unknown
+    assert faults(Annotated[uuid.UUID, msgspec.Meta(pattern="^f")], text) == [
+        ((), "pattern_mismatch")
+    ]

@@ -6,7 +6,7 @@ from typing import Any, ForwardRef, Literal, Optional, cast
 from foomtime._native import Schema
 from foomtime.errors import FoomtimeConfigError, SchemaError
 from foomtime.schema._documents import embed, make_schema, reserve_name
-from foomtime.schema._dump import encode, refusal, way_to_write
+from foomtime.schema._dump import WAYS, encode, refusal, way_to_write
 from foomtime.schema._fields import AnnotatedAlias, enrich_field
 from foomtime.schema._functions import arguments_shape, describe_function
 from foomtime.schema._issues import Issue, issues_of, locate, name_of
@@ -15,6 +15,7 @@ from foomtime.schema._shapes import NOTHING
 
 __all__ = [
     "NOTHING",
+    "WAYS",
     "AnnotatedAlias",
     "Any",
     "FoomtimeConfigError",

@@ -4,14 +4,16 @@ import enum
 import functools
 import operator
 import os
+import sys
 import weakref
 from collections import abc
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from foomtime._native import Schema, make_field
+from foomtime._native import Layout, Schema, dump_json, make_field
 from foomtime.errors import FoomtimeConfigError
 from foomtime.schema._scope import Scope
+from foomtime.schema._shapes import NOTHING
 
 if TYPE_CHECKING:
     from msgspec.json import Encoder
@@ -26,41 +28,52 @@ _PLAINER: list[tuple[Any, Callable[[Any], Any] | None]] = [
     (float, float),
 ]
 
-_Layout = tuple[tuple[str, str], ...]
-_Writer = Callable[[Any], tuple[Any] | bytes]
-_ways: weakref.WeakKeyDictionary[type, _Layout | _Writer] = weakref.WeakKeyDictionary()
+_Way = Layout | str | Callable[[Any], tuple[Any] | bytes]
+WAYS: dict[int, _Way] = {}
+"""What `way_to_write` gave, by the `id` of each class that is still alive."""
 
 
-def way_to_write(cls: type) -> _Layout | _Writer:
-    """A record class's attributes, with the keys that its schema gives them. For any other class,
-    a function that gives a plainer value in a tuple, or else the finished JSON."""
-    try:
-        return _ways[cls]
-    except KeyError:
-        layout = _find_layout(cls)
-        return _ways.setdefault(cls, _find_writer(cls) if layout is None else layout)
+def way_to_write(cls: type) -> _Way:
+    """A record's layout, or "enum", or the name of a format. For any other class, a function that
+    gives a plainer value in a tuple, or else the finished JSON."""
+    way = WAYS[id(cls)] = _find_way(cls)
+    weakref.finalize(cls, WAYS.pop, id(cls), None)
+    return way
 
 
-def _find_layout(cls: Any) -> _Layout | None:
+def _find_way(cls: Any) -> _Way:
     if hasattr(cls, "__pydantic_serializer__"):
         # Pydantic writes a model itself, unless it would use keys that it does not read.
-        fields = getattr(cls, "__pydantic_fields__", {}).items()
-        layout = tuple(
-            (name, _key(cls, name, Any, info)) for name, info in fields if not info.exclude
+        fields = getattr(cls, "__pydantic_fields__", {})
+        shown = {name: info for name, info in fields.items() if not info.exclude}
+        keys = {name: _key(cls, name, Any, info) for name, info in shown.items()}
+        if all(keys[name] == (info.serialization_alias or name) for name, info in shown.items()):
+            return _find_writer(cls)
+        return lambda value: (
+            {key: getattr(value, name) for name, key in keys.items()}
+            | (getattr(value, "__pydantic_extra__", None) or {}),
         )
-        written = [info.serialization_alias or name for name, info in fields if not info.exclude]
-        return None if written == [key for _, key in layout] else layout
     if hasattr(cls, "__dataclass_fields__"):
         import dataclasses
 
         declared = [each for each in dataclasses.fields(cls) if each.init]
-        return tuple(
-            (each.name, _key(cls, each.name, each.type, each.default)) for each in declared
+        return _layout(
+            cls, {each.name: _key(cls, each.name, each.type, each.default) for each in declared}
         )
     if hasattr(cls, "__attrs_attrs__"):
         taken = [each for each in cls.__attrs_attrs__ if each.init]
-        return tuple((each.name, _key(cls, each.alias, each.type, None)) for each in taken)
-    return None
+        return _layout(cls, {each.name: _key(cls, each.alias, each.type, None) for each in taken})
+    config = getattr(cls, "__struct_config__", None)
+    if config is not None and not (config.array_like or config.omit_defaults):
+        keys = dict(zip(cls.__struct_fields__, cls.__struct_encode_fields__, strict=True))
+        return _layout(cls, keys, {} if config.tag is None else {config.tag_field: config.tag})
+    return _find_writer(cls)
+
+
+def _layout(cls: type, keys: dict[str, str], tag: dict[str, Any] | None = None) -> Layout:
+    opening = dump_json(tag)[:-1] + "," if tag else "{"
+    unset = getattr(sys.modules.get("msgspec"), "UNSET", NOTHING)
+    return Layout(cls, list(map(sys.intern, keys)), list(keys.values()), opening, unset)
 
 
 def _key(cls: type, name: str, tp: Any, default: Any) -> str:
@@ -83,18 +96,22 @@ def _is_pydantics(cls: type) -> bool:
     return hasattr(cls, "__pydantic_serializer__") or hasattr(cls, "__get_pydantic_core_schema__")
 
 
-def _find_writer(cls: type) -> _Writer:
+def _find_writer(cls: type) -> _Way:
+    if issubclass(cls, enum.Enum):
+        return "enum"
     plainer = _find_plainer(cls)
     if plainer is not None:
         return lambda value: (plainer(value),)
     import msgspec
+
+    from foomtime.schema._leaves import format_of
 
     # These may give text that was never checked, such as a bare NaN.
     if cls is msgspec.Raw:
         return _checked
     if _is_pydantics(cls):
         return lambda value: _checked(_by_pydantic(value))
-    return _encoder().encode
+    return format_of(cls) or _encoder().encode
 
 
 def _by_pydantic(value: Any) -> bytes:

@@ -51,6 +51,11 @@ def words_for(cls: Any) -> str | None:
     return _FORMATS.get(f"{cls.__module__}.{cls.__name__}", (None, None))[1]
 
 
+def format_of(cls: type) -> str:
+    """The `format` that JSON Schema has for the class, if any."""
+    return _FORMATS.get(f"{cls.__module__}.{cls.__name__}", ("", ""))[0]
+
+
 def leaf_shape(cls: Any) -> Any:
     if cls is object:
         return Any
@@ -73,10 +78,8 @@ def leaf_shape(cls: Any) -> Any:
     if cls.__module__ == "decimal":
         convert = functools.partial(_finite_decimal, decode)
         return shapes.hook(shapes.union(float, str), convert, takes_text=True, expects=words)
-    if cls is bytes or cls is bytearray:
-        sent = _string(contentEncoding="base64")
-    else:
-        sent = _string(format=_FORMATS[f"{cls.__module__}.{cls.__name__}"][0])
+    format = format_of(cls)
+    sent = _string(format=format) if format else _string(contentEncoding="base64")
     # Every datetime is an instance of date, but not a valid one.
     final = None if cls.__name__ == "date" else cls
-    return shapes.hook(sent, decode, takes_text=True, expects=words, cls=final)
+    return shapes.hook(sent, decode, takes_text=True, expects=words, cls=final, format=format)

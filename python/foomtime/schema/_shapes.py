@@ -67,13 +67,15 @@ def hook(
     takes_text: bool = False,
     expects: str | None = None,
     cls: Any = None,
+    format: str = "",
 ) -> Shape:
     """A `tp` whose value, or JSON text, goes through `function`.
 
     `expects` words what a conversion of our own wants. Without it the function is the user's: it
     runs once, and its `ValueError` becomes the hint. An instance of `cls` is final already.
+    `rust/formats.rs` reads the usual spellings of some of JSON Schema's `format`s itself.
     """
-    return ("hook", tp, function, takes_text, expects, cls)
+    return ("hook", tp, function, takes_text, expects, cls, format)
 
 
 def refined(
