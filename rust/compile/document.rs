@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use jsonschema::error::ValidationErrorKind;
 use jsonschema::{Draft, ValidationError};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
@@ -22,6 +23,7 @@ use crate::plan::{
     Array, Choice, Guard, Id, Keywords, Label, Length, Node, NumberRules, Numeric, Object,
     StringRules, Union, target_of,
 };
+use crate::walk::shorten;
 use crate::write;
 
 /// Keywords that say something about one kind of value, and that we compile.
@@ -91,7 +93,16 @@ impl<'py> Compiler<'py> {
         let refuse =
             |why: String| config_error(py, format!("the JSON Schema cannot be used: {why}"));
         let invalid = |error: ValidationError<'_>| {
-            refuse(format!("at #{}: {}", error.instance_path(), error.masked_with("the value")))
+            let (place, value) = (error.instance_path().to_string(), error.instance().to_string());
+            let value = shorten(&value, 48);
+            refuse(match error.kind() {
+                // The crate would say only that it fits no part of the meta-schema.
+                ValidationErrorKind::AnyOf { .. } if place.ends_with("/type") => format!(
+                    "at #{place}: expected integer, {} or a list of those, got {value}",
+                    TYPES.join(", ")
+                ),
+                _ => format!("at #{place}: {}", error.masked_with(value)),
+            })
         };
         let text = write::faithfully(document)?;
         let root: Value = serde_json::from_str(&text).map_err(|error| refuse(error.to_string()))?;

@@ -142,3 +142,8 @@ def test_object_schema_keeps_references_right():
     for change in ({"nested": [[1]]}, {"numbers": ["a"]}, {"words": {"const": 1}}, {"more": 1}):
         assert not checker.is_valid(good | change)
     assert nested["items"] == {"$ref": "#"}
+
+
+def test_a_misspelled_type_is_shown_beside_the_right_ones():
+    with pytest.raises(FoomtimeConfigError, match=r'#/items/type: expected integer, .*got "int"'):
+        Schema.from_json_schema({"items": {"type": "int"}})
