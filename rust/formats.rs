@@ -8,8 +8,8 @@ use pyo3::types::{PyDate, PyDateAccess, PyDateTime, PyTimeAccess, PyTzInfo, PyTz
 use pyo3::{IntoPyObjectExt, intern};
 use uuid_simd::{AsOut, AsciiCase};
 
-use crate::cpython::{Fill, Handle, Member, Obj, Recipe, Storage, discard};
-use crate::json::append;
+use crate::cpython::{Attributes, Fill, Handle, Member, Obj, Recipe, Storage, discard};
+use crate::json::{Text, append};
 
 #[derive(Clone, Copy)]
 pub enum Format {
@@ -52,12 +52,11 @@ impl Format {
             Self::Date => write_date(value.cast::<PyDate>().ok()?, &mut text),
             Self::DateTime => write_date_time(value.cast().ok()?, &mut text)?,
             Self::Uuid => {
-                let number = value.getattr(intern!(value.py(), "int")).and_then(|n| n.extract());
-                let bytes = u128::to_be_bytes(number.map_err(discard).ok()?);
+                let bytes = number_of_uuid(value).map_err(discard).ok()?.to_be_bytes();
                 uuid_simd::format_hyphenated(&bytes, text.as_out(), AsciiCase::Lower).len()
             }
         };
-        append(out, ["\"", str::from_utf8(&text[..length]).ok()?, "\""]);
+        append(out, ["\"", Text::from_bytes(&text[..length])?.utf8, "\""]);
         Some(())
     }
 }
@@ -106,6 +105,13 @@ fn new_uuid(py: Python<'_>, number: u128) -> PyResult<Obj<'_>> {
     })?;
     let mut values = [Some(number.into_bound_py_any(py)?), None];
     recipe.make(py, &mut values, 1).map_err(|_| PyErr::fetch(py))
+}
+
+fn number_of_uuid(uuid: &Obj<'_>) -> PyResult<u128> {
+    static NUMBER: PyOnceLock<Attributes> = PyOnceLock::new();
+    let find = || Attributes::new(&uuid.get_type(), vec![intern!(uuid.py(), "int").clone()]);
+    let number = NUMBER.get_or_try_init(uuid.py(), find)?.of(uuid).next();
+    number.expect("there is one attribute")?.extract()
 }
 
 fn write_digits(digits: &mut [u8], number: impl Into<u32>) {

@@ -7,6 +7,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{
     PyBool, PyBytes, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple, PyType,
+    PyWeakrefReference,
 };
 use smallvec::SmallVec;
 
@@ -47,31 +48,6 @@ impl Layout {
     }
 }
 
-/// What `way_to_write` says of a class.
-#[derive(Clone)]
-enum Way<'py> {
-    Record(Bound<'py, Layout>),
-    Enum,
-    Format(Option<Format>),
-    Function(Obj<'py>),
-}
-
-impl<'py> Way<'py> {
-    fn of(class: &Bound<'py, PyType>) -> PyResult<Self> {
-        let py = class.py();
-        let way = match cached!(py, "WAYS")?.cast::<PyDict>()?.get_item(class.as_ptr().addr())? {
-            Some(way) => way,
-            None => bridge::call(py, "way_to_write", (class,))?,
-        };
-        Ok(match way.cast_exact::<PyString>() {
-            Ok(name) if name == "enum" => Self::Enum,
-            Ok(name) => Self::Format(Format::named(name.to_str()?)),
-            Err(_) if way.is_exact_instance_of::<Layout>() => Self::Record(way.cast_into()?),
-            Err(_) => Self::Function(way),
-        })
-    }
-}
-
 pub struct DumpJson;
 
 impl Method for DumpJson {
@@ -106,8 +82,8 @@ struct Writer<'py> {
     out: String,
     /// Write what JSON cannot hold as it is, for the reader to refuse with its path.
     faithful: bool,
-    /// The classes met so far.
-    ways: SmallVec<[(Bound<'py, PyType>, Way<'py>); 6]>,
+    /// What `way_to_write` said of each class met so far.
+    ways: SmallVec<[(Bound<'py, PyType>, Obj<'py>); 6]>,
 }
 
 impl<'py> Writer<'py> {
@@ -253,21 +229,24 @@ impl<'py> Writer<'py> {
                 }
                 None => {
                     let class = value.get_type();
-                    let way = raised(py, Way::of(&class))?;
+                    let way = way_to_write(&class)?;
                     self.ways.push((class, way.clone()));
                     way
                 }
             };
-        match way {
-            Way::Record(layout) => self.record(layout.get(), value, depth),
-            Way::Enum => self.value(&raised(py, value.getattr(intern!(py, "_value_")))?, depth + 1),
-            Way::Format(format) => {
-                match format.and_then(|format| format.write(value, &mut self.out)) {
-                    Some(()) => Ok(()),
-                    None => self.leaf(value),
-                }
-            }
-            Way::Function(function) => self.through(&function, value, depth),
+        if let Ok(layout) = way.cast_exact::<Layout>() {
+            return self.record(layout.get(), value, depth);
+        }
+        let Ok(name) = way.cast_exact::<PyString>() else {
+            return self.through(&way, value, depth);
+        };
+        match raised(py, text_of(name))?.utf8 {
+            "enum" => self.value(&raised(py, value.getattr(intern!(py, "_value_")))?, depth + 1),
+            name => match Format::named(name).and_then(|format| format.write(value, &mut self.out))
+            {
+                Some(()) => Ok(()),
+                None => self.leaf(value),
+            },
         }
     }
 
@@ -289,6 +268,15 @@ impl<'py> Writer<'py> {
         let text = text.map_err(|_| bridge::config_error(py, "a msgspec.Raw is not UTF-8"));
         self.out.push_str(raised(py, text)?);
         Ok(())
+    }
+}
+
+fn way_to_write<'py>(class: &Bound<'py, PyType>) -> Step<Obj<'py>> {
+    let py = class.py();
+    let ways = raised(py, cached!(py, "WAYS").and_then(|ways| Ok(ways.cast::<PyDict>()?)))?;
+    match raised(py, ways.get_item(raised(py, PyWeakrefReference::new(class))?))? {
+        Some(way) => Ok(way),
+        None => raised(py, bridge::call(py, "way_to_write", (class,))),
     }
 }
 

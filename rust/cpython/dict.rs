@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::recipe::Member;
 use super::{KNOWN_BUILD, Obj, is_container, out_of_memory, owned};
-use crate::json::Step;
+use crate::json::{Step, Stop};
 
 /// The head of a table. The hash index follows it, and then the entries.
 #[repr(C)]
@@ -110,6 +110,11 @@ impl Template {
                 renumber(&mut *index, values);
             }
             let entries = index.cast::<u64>().add(index.len()).cast::<Entry>();
+            match capacity {
+                // The smallest table, without a call to `memset`.
+                5 => entries.cast::<[usize; 10]>().write([0; 10]),
+                _ => entries.write_bytes(0, capacity),
+            }
             let (mut count, mut holds_container) = (0, false);
             for (member, value) in members.iter().zip(values) {
                 let (Some(value), Some(name)) = (value.take(), member.name) else { continue };
@@ -118,10 +123,6 @@ impl Template {
                     .add(count)
                     .write(Entry { key: name.get(py).into_ptr(), value: value.into_ptr() });
                 count += 1;
-            }
-            for unused in count..capacity {
-                // Volatile, or these few stores would become a call to `memset`.
-                entries.add(unused).cast::<[usize; 2]>().write_volatile([0; 2]);
             }
             table.write(Head { entries: count as isize, ..self.head });
 
@@ -152,6 +153,17 @@ fn renumber(index: &mut [u64], values: &[Option<Obj<'_>>]) {
     }
     for word in index {
         *word = u64::from_ne_bytes(word.to_ne_bytes().map(|old| positions[old as usize % 32]));
+    }
+}
+
+/// Is the key new?
+#[inline(always)]
+pub fn insert(dict: &Bound<'_, PyDict>, key: &Obj<'_>, value: &Obj<'_>) -> Step<bool> {
+    let before = dict.len();
+    // SAFETY: all three are live objects.
+    match unsafe { ffi::PyDict_SetItem(dict.as_ptr(), key.as_ptr(), value.as_ptr()) } {
+        0 => Ok(dict.len() > before),
+        _ => Err(Stop),
     }
 }
 

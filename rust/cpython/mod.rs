@@ -16,7 +16,7 @@ use pyo3::prelude::*;
 use pyo3::{Borrowed, ffi};
 
 pub use attributes::Attributes;
-pub use dict::items_of;
+pub use dict::{insert, items_of};
 pub use input::{Batch, Input, text_of};
 pub use method::{Method, add_function, add_method};
 pub use recipe::{Fill, Member, Members, Recipe, Storage};

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyNone, PySet, PyType};
 use pyo3::{ffi, intern};
 
-use super::dict::Template;
+use super::dict::{Template, insert};
 use super::{Handle, Obj, is_container, owned, raised};
 use crate::json::{Step, Stop};
 
@@ -157,7 +157,7 @@ impl Recipe {
         let dict = PyDict::new(py);
         for (member, value) in self.members.iter().zip(values) {
             if let (Some(value), Some(name)) = (value.take(), member.name) {
-                raised(py, dict.set_item(name.bind(py), value))?;
+                insert(&dict, &name.bind(py), &value)?;
             }
         }
         Ok(dict.into_any())

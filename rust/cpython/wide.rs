@@ -39,12 +39,16 @@ unsafe fn decode<Unit>(text: &str, mut out: *mut Unit, unit: impl Fn(u32) -> Uni
     // SAFETY: one unit is written for each character that is taken from `rest`.
     unsafe {
         while !rest.is_empty() {
-            while let Some(run) = rest.as_bytes().first_chunk::<RUN>()
-                && u128::from_ne_bytes(*run) & (u128::MAX / 255 * 0x80) == 0
-            {
-                out.cast::<[Unit; RUN]>().write(run.map(|byte| unit(byte.into())));
-                (rest, out) = (rest.get_unchecked(RUN..), out.add(RUN));
+            let runs = rest.as_bytes().as_chunks::<RUN>().0.iter();
+            let is_ascii =
+                |run: &&[u8; RUN]| u128::from_ne_bytes(**run) & (u128::MAX / 255 * 0x80) == 0;
+            let ascii;
+            (ascii, rest) = rest.split_at(RUN * runs.take_while(is_ascii).count());
+            // A loop of its own, which the compiler turns into vector instructions.
+            for (index, &byte) in ascii.as_bytes().iter().enumerate() {
+                out.add(index).write(unit(byte.into()));
             }
+            out = out.add(ascii.len());
             let mut characters = rest.chars();
             for character in characters.by_ref().take(RUN) {
                 out.write(unit(character.into()));

@@ -106,6 +106,9 @@ impl Plan {
         let [object, keys] = self.first_read;
         if object != 0 {
             crate::json::prefetch(keys);
+            // Its fields' nodes come just before it.
+            let node = self.nodes.as_ptr().wrapping_add(self.entry.index()).addr();
+            (0..2).for_each(|line| crate::json::prefetch(node - 64 * line));
             (0..6).for_each(|line| crate::json::prefetch(object + 64 * line));
         }
     }

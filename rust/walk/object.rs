@@ -272,5 +272,7 @@ impl<'a, 'py> Walk<'a, 'py> {
 
 #[inline(always)]
 pub(super) fn has_required<V>(object: &Object, values: &[Option<V>]) -> bool {
-    object.fields.iter().zip(values).all(|(field, value)| !field.required || value.is_some())
+    // No early exit, since which fields are sent is hard to predict.
+    let fields = object.fields.iter().zip(values);
+    fields.fold(true, |all, (field, value)| all & (!field.required | value.is_some()))
 }

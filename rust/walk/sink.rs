@@ -140,12 +140,11 @@ impl<'py> Sink<'py> for Build<'py> {
         converted: Option<Obj<'py>>,
         value: Obj<'py>,
     ) -> Step<bool> {
-        let key = converted
-            .map_or_else(|| cpython::new_key(self.0, Text { utf8: &key, known_ascii }), Ok)?;
-        let dict = extras.get_or_insert_with(|| PyDict::new(self.0));
-        let before = dict.len();
-        raised(self.0, dict.set_item(key, value))?;
-        Ok(dict.len() > before)
+        let key = match converted {
+            Some(key) => key,
+            None => cpython::new_key(self.0, Text { utf8: &key, known_ascii })?,
+        };
+        cpython::insert(extras.get_or_insert_with(|| PyDict::new(self.0)), &key, &value)
     }
 
     #[inline(always)]

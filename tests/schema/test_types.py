@@ -532,9 +532,9 @@ def test_every_spelling_near_a_date_or_a_uuid_is_read_as_msgspec_reads_it(tp, te
             return None
 
     ours, theirs = Schema(tp).validate_json, msgspec.json.Decoder(tp).decode
-    for at in range(len(text) + 1):
+    for cut in range(len(text) + 1):
         for piece in ["", *"0369afgTZz:-.+ é"]:
-            for spelling in (text[:at] + piece + text[at + 1 :], text[:at] + piece + text[at:]):
+            for spelling in (text[:cut] + piece + text[cut + 1 :], text[:cut] + piece + text[cut:]):
                 assert outcome(ours, spelling) == outcome(theirs, spelling), spelling
 
 

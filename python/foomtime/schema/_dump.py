@@ -29,15 +29,15 @@ _PLAINER: list[tuple[Any, Callable[[Any], Any] | None]] = [
 ]
 
 _Way = Layout | str | Callable[[Any], tuple[Any] | bytes]
-WAYS: dict[int, _Way] = {}
-"""What `way_to_write` gave, by the `id` of each class that is still alive."""
+WAYS: dict[weakref.ref[type], _Way] = {}
+"""What `way_to_write` gave, for each class that is still alive. Rust looks here first."""
 
 
 def way_to_write(cls: type) -> _Way:
     """A record's layout, or "enum", or the name of a format. For any other class, a function that
     gives a plainer value in a tuple, or else the finished JSON."""
-    way = WAYS[id(cls)] = _find_way(cls)
-    weakref.finalize(cls, WAYS.pop, id(cls), None)
+    way = WAYS[weakref.ref(cls)] = _find_way(cls)
+    weakref.finalize(cls, WAYS.pop, weakref.ref(cls), None)
     return way
 
 
