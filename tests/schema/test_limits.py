@@ -163,9 +163,10 @@ def test_a_long_key_is_held_once_for_all_its_faults():
     assert len({id(issue.path[0]) for issue in issues}) == 1
 
 
+@pytest.mark.timeout(15, method="thread")
 def test_unique_items_inside_each_other():
     schema = Schema.from_json_schema({"uniqueItems": True, "items": {"$ref": "#"}})
-    assert schema.is_valid_json("[1," * 127 + json.dumps("x" * (16 << 20)) + "]" * 127)
+    assert schema.is_valid_json("[1," * 127 + json.dumps("x" * (32 << 20)) + "]" * 127)
     long, other = "x" * 300, "x" * 299 + "y"
     items = [[long], [other], {long: other}, {other: long}, [long, other], [other, long]]
     assert schema.is_valid_json(json.dumps(items))

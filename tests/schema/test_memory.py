@@ -5,6 +5,7 @@ import enum
 import gc
 import json
 import sys
+import uuid
 import weakref
 from typing import Annotated, Any, Literal, TypedDict
 
@@ -12,6 +13,7 @@ import msgspec
 import pydantic
 import pytest
 
+from foomtime.errors import FoomtimeConfigError
 from foomtime.schema import Schema, SchemaError, dump_json, schema_for
 
 DEFAULT = "a default " + "value"
@@ -156,3 +158,26 @@ def test_thrown_away_types_are_not_retained():
     assert not any(cls() for cls in classes)
     schemas = [weakref.ref(schema_for(Literal[f"choice {index}"])) for index in range(3000)]
     assert sum(schema() is not None for schema in schemas) <= 512
+
+
+def test_dates_uuids_and_refused_dumps_leak_nothing():
+    schema = Schema(list[uuid.UUID | datetime.datetime | datetime.date])
+    good = json.dumps([str(uuid.UUID(int=2**100)), "2025-01-31T14:30:00Z", "2025-01-31"])
+
+    def work(rounds):
+        for _ in range(rounds):
+            dump_json([schema.validate_json(good), 10**30, Inner(Level.LOW)])
+            with pytest.raises(SchemaError):
+                schema.validate_json('["2025-02-30"]')
+            for bad in ("\ud800", [Inner(Level.LOW, [1j])]):
+                with pytest.raises(FoomtimeConfigError):
+                    dump_json(bad)
+        gc.collect()
+        shared = (uuid.SafeUUID.unknown, datetime.UTC, uuid.UUID, Inner, Level.LOW)
+        return sys.getallocatedblocks(), [sys.getrefcount(each) for each in shared]
+
+    work(20)
+    blocks, counts = work(20)
+    later_blocks, later_counts = work(500)
+    assert later_counts == counts
+    assert later_blocks - blocks < 100

@@ -2,7 +2,6 @@
 
 import enum
 import functools
-import operator
 import os
 import sys
 import weakref
@@ -85,8 +84,6 @@ def _key(cls: type, name: str, tp: Any, default: Any) -> str:
 
 def _find_plainer(cls: type) -> Callable[[Any], Any] | None:
     """What turns an instance into a value of a simpler type that stands for it."""
-    if issubclass(cls, enum.Enum):
-        return operator.attrgetter("_value_")
     if cls.__module__ == "ipaddress":
         return str
     return next((plainer for kinds, plainer in _PLAINER if issubclass(cls, kinds)), None)
