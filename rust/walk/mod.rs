@@ -86,7 +86,8 @@ impl<'a, 'py> Walk<'a, 'py> {
     #[inline(always)]
     fn value<S: Sink<'py>>(&mut self, sink: S, id: Id) -> Step<S::Value> {
         match (id, self.json.peek()) {
-            (Id::STRING | Id::ANY, b'"') => sink.string(&mut self.json),
+            (Id::STRING, b'"') => sink.string(&mut self.json),
+            (Id::ANY, b'"') if S::BUILDS => sink.string(&mut self.json),
             (Id::INTEGER, b'0'..=b'9' | b'-') => self.number(sink, id, Numeric::Integer, None),
             (Id::FLOAT, b'0'..=b'9' | b'-') => self.number(sink, id, Numeric::Float, None),
             (Id::BOOL, b't' | b'f') => Ok(sink.bool(self.json.bool()?)),
