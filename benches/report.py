@@ -1,6 +1,6 @@
 """Run the benchmarks, and write their table and chart into docs/performance.md.
 
-uv run --group bench python benches/report.py [PYTEST-JSON ...]
+uv run --group bench python benches/report.py
 """
 
 import json
@@ -135,13 +135,17 @@ def draw(areas):
     figure.savefig(CHART, dpi=110, metadata={"Software": None})
 
 
-def main(paths):
+def measure(file):
+    """In a process of its own, so that the collector does not walk other files' peers."""
     with tempfile.TemporaryDirectory() as folder:
-        if not paths:
-            paths = [f"{folder}/results.json"]
-            command = [sys.executable, "-m", "pytest", "benches", f"--benchmark-json={paths[0]}"]
-            subprocess.run([*command, "--benchmark-quiet"], cwd=ROOT, check=True)
-        results = [json.loads(Path(path).read_text()) for path in paths]
+        output = Path(folder, "results.json")
+        command = [sys.executable, "-m", "pytest", file, f"--benchmark-json={output}"]
+        subprocess.run([*command, "--benchmark-quiet"], cwd=ROOT, check=True)
+        return json.loads(output.read_text())
+
+
+def main():
+    results = [measure(file) for file in sorted(ROOT.glob("benches/test_*.py"), reverse=True)]
     areas = read(results)
     method = PAGE.read_text().partition(MARKER)[0]
     PAGE.write_text(f"{method}{MARKER}\n\n{markdown(areas, results[0]['machine_info'])}")
@@ -149,4 +153,4 @@ def main(paths):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -168,20 +168,20 @@ def dbos_one_run(path, width, turns):
 @pytest.mark.parametrize(
     ("width", "case", "library", "set_up"),
     [
-        (1, "turns, 1 at a time", "foomtime", foomtime_one_run),
-        (1, "turns, 1 at a time", "langgraph", langgraph_a_run_each),
-        (1, "turns, 1 at a time", "dbos", dbos),
-        (100, "turns, 100 at a time in one run", "foomtime", foomtime_one_run),
-        (100, "turns, 100 at a time in one run", "langgraph", langgraph_one_run),
-        (100, "turns, 100 at a time in one run", "dbos", dbos_one_run),
-        (100, "turns, 100 runs at a time", "foomtime", foomtime_a_run_each),
-        (100, "turns, 100 runs at a time", "langgraph", langgraph_a_run_each),
-        (100, "turns, 100 runs at a time", "dbos", dbos),
+        (1, "1 at a time", "foomtime", foomtime_one_run),
+        (1, "1 at a time", "langgraph", langgraph_a_run_each),
+        (1, "1 at a time", "dbos", dbos),
+        (100, "100 at a time in one run", "foomtime", foomtime_one_run),
+        (100, "100 at a time in one run", "langgraph", langgraph_one_run),
+        (100, "100 at a time in one run", "dbos", dbos_one_run),
+        (100, "100 runs at a time", "foomtime", foomtime_a_run_each),
+        (100, "100 runs at a time", "langgraph", langgraph_a_run_each),
+        (100, "100 runs at a time", "dbos", dbos),
     ],
 )
 def test_turns(benchmark, tmp_path, width, case, library, set_up):
     path, total = tmp_path / "bench.db", width * TURNS[width]
-    benchmark.group = f"journal: {case}"
+    benchmark.group = f"journaled turn: {case}"
     benchmark.extra_info.update(library=library, operations=total)
     with asyncio.Runner() as runner:
         opened = set_up(path, width, TURNS[width])
@@ -211,7 +211,7 @@ def test_resume(benchmark, tmp_path, turns):
     program.stops = True
     with pytest.raises(FoomtimeCancelledError):
         asyncio.run(run_program(program, turns, journal=recorded, run_id="a", model=model()))
-    benchmark.group = f"journal: resume a session of {turns:,} turns"
+    benchmark.group = f"journaled turn: replayed, in a session of {turns:,}"
     bytes_per_turn = recorded.stat().st_size // turns
     benchmark.extra_info.update(library="foomtime", operations=turns, bytes_per_turn=bytes_per_turn)
 
