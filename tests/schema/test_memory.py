@@ -62,6 +62,19 @@ TEXTS = [
 ]
 
 
+def assert_no_leak(work, shared):
+    def counts_after(rounds):
+        work(rounds)
+        gc.collect()
+        return sys.getallocatedblocks(), [sys.getrefcount(each) for each in shared]
+
+    counts_after(20)
+    blocks, counts = counts_after(20)
+    later_blocks, later_counts = counts_after(500)
+    assert later_counts == counts
+    assert later_blocks - blocks < 100
+
+
 @pytest.mark.parametrize("tp", [Outer, Fussy])
 def test_nothing_leaks_on_any_path(tp):
     schema = Schema(tp)
@@ -75,15 +88,8 @@ def test_nothing_leaks_on_any_path(tp):
         for text in texts * rounds:
             with contextlib.suppress(SchemaError, KeyError, ValueError):
                 dump_json(schema.validate(json.loads(text)))
-        gc.collect()
-        shared = (Level.LOW, DEFAULT, Outer, Inner, Model, SchemaError, schema)
-        return sys.getallocatedblocks(), [sys.getrefcount(each) for each in shared]
 
-    work(20)
-    blocks, counts = work(20)
-    later_blocks, later_counts = work(500)
-    assert later_counts == counts
-    assert later_blocks - blocks < 100
+    assert_no_leak(work, (Level.LOW, DEFAULT, Outer, Inner, Model, SchemaError, schema))
 
 
 def test_cycles_through_built_objects_are_collected():
@@ -172,12 +178,5 @@ def test_dates_uuids_and_refused_dumps_leak_nothing():
             for bad in ("\ud800", [Inner(Level.LOW, [1j])]):
                 with pytest.raises(FoomtimeConfigError):
                     dump_json(bad)
-        gc.collect()
-        shared = (uuid.SafeUUID.unknown, datetime.UTC, uuid.UUID, Inner, Level.LOW)
-        return sys.getallocatedblocks(), [sys.getrefcount(each) for each in shared]
 
-    work(20)
-    blocks, counts = work(20)
-    later_blocks, later_counts = work(500)
-    assert later_counts == counts
-    assert later_blocks - blocks < 100
+    assert_no_leak(work, (uuid.SafeUUID.unknown, datetime.UTC, uuid.UUID, Inner, Level.LOW))

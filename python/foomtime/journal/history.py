@@ -91,6 +91,10 @@ class Recorded:
         arguments = msgspec.json.decode(self.asked.arguments if self.asked else "null")
         return ApprovalRequest(self.id, self.opened.name, arguments)
 
+    def _go_on(self) -> None:
+        """A later record shows that it did not end with its failure."""
+        self.failure, self.stands = None, False
+
     def _settle(self, cost_is_known: bool, tokens_are_known: bool) -> None:
         if (held := self.reservation) is not None:
             self.reservation = None
@@ -134,7 +138,7 @@ class History:
                 entry.spends += (record,)
             case r.Replied():
                 entry.replies = (*entry.replies[: record.step], record)
-                entry.failure, entry.stands = None, False
+                entry._go_on()
                 self._mark(entry.id, record.step, batch)
             case r.Reserved():
                 entry._settle(False, False)
@@ -143,10 +147,10 @@ class History:
                 entry._settle(record.cost, record.tokens)
             case r.Began():
                 entry.began, entry.entered = record, True
-                entry.failure, entry.stands = None, False
+                entry._go_on()
             case r.Returned() if entry.outcome is None or entry.is_inexact:
                 entry.outcome, entry.began = record, None
-                entry.failure, entry.stands = None, False
+                entry._go_on()
                 self._mark(entry.id, ENDING, batch)
             case r.Failed():
                 entry.failure = record
@@ -160,18 +164,19 @@ class History:
             case r.Exchanged():
                 self._mark(entry.id, len(entry.exchanges), batch)
                 entry.exchanges += (record,)
-                entry.failure, entry.stands = None, False
+                entry._go_on()
             case r.Asked():
                 entry.asked = record
-                entry.failure, entry.stands = None, False
+                entry._go_on()
             case r.Decided() if entry.decision is None:
                 entry.decision = record
             case r.Reopened():
-                entry.began, entry.failure, entry.stands = None, None, False
+                entry.began = None
+                entry._go_on()
                 entry.outcome = None if entry.is_inexact else entry.outcome
             case r.Doubted():
                 entry.began, entry.outcome = r.Began(entry.id), None
-                entry.failure, entry.stands = None, False
+                entry._go_on()
                 entry.forgotten = entry.optional = False
             case r.Forgotten():
                 for each in entry.walk():

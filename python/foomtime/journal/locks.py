@@ -7,23 +7,18 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 from contextlib import suppress
-from typing import ClassVar
+
+from foomtime.journal.shared import Shared
 
 OWNER_ONLY = 0o600
 
 
-class LockFile:
-    """Get one with `acquire`, and `release` it once."""
-
-    # A process's locks on a file all go when it closes any descriptor of it, so it has only one.
-    _open: ClassVar[dict[str, LockFile]] = {}
-    _registry = threading.Lock()
+class LockFile(Shared[None]):
+    """A process's locks on a file all go when it closes any descriptor of it, so it has one."""
 
     def __init__(self, path: str) -> None:
-        self._path = path
-        self._users = 0
+        super().__init__(path)
         self._held: set[int] = set()
         """The system's locks never refuse their own process."""
         while True:
@@ -36,20 +31,8 @@ class LockFile:
                 raise
             os.close(self._descriptor)
 
-    @classmethod
-    def acquire(cls, path: str) -> LockFile:
-        with cls._registry:
-            if (file := cls._open.get(path)) is None:
-                file = cls._open[path] = cls(path)
-            file._users += 1
-            return file
-
-    def release(self) -> None:
-        with self._registry:
-            self._users -= 1
-            if not self._users:
-                del self._open[self._path]
-                _leave(self._descriptor, self._path)
+    def _close(self) -> None:
+        _leave(self._descriptor, self._location)
 
     def lock(self, number: int) -> bool:
         with self._registry:
@@ -67,10 +50,6 @@ class LockFile:
             if number in self._held:
                 self._held.remove(number)
                 _set_lock(self._descriptor, number + 1, False)
-
-    @classmethod
-    def _forget_all(cls) -> None:
-        cls._open, cls._registry = {}, threading.Lock()
 
 
 if sys.platform == "win32":
@@ -106,5 +85,3 @@ else:
             _set_lock(descriptor, 0, True)
             os.unlink(path)
         os.close(descriptor)
-
-    os.register_at_fork(after_in_child=LockFile._forget_all)

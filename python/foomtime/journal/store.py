@@ -7,17 +7,17 @@ share a sync to disk as concurrent turns do.
 from __future__ import annotations
 
 import asyncio
-import os
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from foomtime.errors import FoomtimeError
 from foomtime.journal.database import Database, connect
+from foomtime.journal.shared import Shared
 
 T = TypeVar("T")
 Access = Literal["read", "write", "create", "append", "unlock"]
@@ -37,38 +37,25 @@ _Ended: TypeAlias = list[tuple[Future[Any] | asyncio.Future[Any], Any]]
 """Outcomes, each with its result or its error."""
 
 
-class Store:
-    """Get one with `acquire`, and `release` it once."""
-
-    _open: ClassVar[dict[str, Store]] = {}
-    _registry = threading.Lock()
+class Store(Shared[Future[None]]):
+    """A journal's connection, and the thread that works on it."""
 
     def __init__(self, location: str) -> None:
-        self._location = location
-        self._users = 0
+        super().__init__(location)
         self._database: Database | None = None
         self._tasks: SimpleQueue[_Task] = SimpleQueue()
         self._held: Counter[tuple[str, bool]] = Counter()
         """The runs that this process has locked, shared or not. Its own locks never refuse it."""
         threading.Thread(target=self._serve, name="foomtime-journal", daemon=True).start()
 
-    @classmethod
-    def acquire(cls, location: str) -> Store:
-        with cls._registry:
-            if (store := cls._open.get(location)) is None:
-                store = cls._open[location] = cls(location)
-            store._users += 1
-            return store
-
     def release(self) -> Future[None]:
         """The last release closes the connection, which leaves a SQLite journal as one file."""
-        with self._registry:
-            self._users -= 1
-            if self._users:
-                done: Future[None] = Future()
-                done.set_result(None)
-                return done
-            self._open.pop(self._location, None)
+        if (closed := super().release()) is None:
+            closed = Future()
+            closed.set_result(None)
+        return closed
+
+    def _close(self) -> Future[None]:
         return self._enqueue(None, "read")
 
     def submit(self, work: Callable[[Database], T], access: Access) -> Future[T]:
@@ -174,10 +161,6 @@ class Store:
             with suppress(Exception):
                 database.close()
 
-    @classmethod
-    def _forget_all(cls) -> None:
-        cls._open, cls._registry = {}, threading.Lock()
-
 
 def _settle(ended: _Ended) -> None:
     for outcome, result in ended:
@@ -204,8 +187,3 @@ def _attempt(task: _Task, database: Database, in_company: bool) -> Any:
         result = error
     database.change("RELEASE task")
     return result
-
-
-if hasattr(os, "register_at_fork"):
-    # A forked child has none of the stores' threads.
-    os.register_at_fork(after_in_child=Store._forget_all)

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import msgspec
 
@@ -16,7 +16,6 @@ from foomtime.content import sendable
 from foomtime.context import ToolContext
 from foomtime.errors import FoomtimeConfigError, FoomtimeResumeError, ToolError
 from foomtime.journal import records
-from foomtime.journal.api import describe
 from foomtime.journal.history import ENDING, Recorded, usage_of
 from foomtime.middleware import ToolHandler, ToolMiddleware, compose_tool_middleware
 from foomtime.runtime.durable import identity, places, values
@@ -98,17 +97,17 @@ class _Effect(Entry):
         if not goes_on:
             await self.go_live()
         if recorded is not None and recorded.is_cut_off:
-            self._doubt(recorder.cut_off([recorded]))
+            self._doubt()
+            recorder.halt(recorder.cut_off([recorded]))
         if not goes_on:
             await recorder.clearance(self)
         elif recorded and not recorded.children:  # or it would wait for the entries inside itself
             await recorder.pacer.wait_for_all()
         recorder.check()
 
-    def _doubt(self, error: FoomtimeResumeError) -> NoReturn:
-        """Stop the run, and leave this effect for a person to resolve."""
+    def _doubt(self) -> None:
+        """Leave this effect for a person to resolve."""
         self.recorder.writer.add(records.Doubted(self.id))
-        self.recorder.halt(error)
 
     async def _carry_out(self, work: Work) -> Any:
         try:
@@ -195,10 +194,9 @@ class _Effect(Entry):
         try:
             return values.restore_or_explain(outcome.value, self.returns, str(self))
         except FoomtimeResumeError as error:
-            error.data["entries"] = (describe(self.recorded),) if self.recorded else ()
             if outcome.value.form == "given":
-                self._doubt(error)
-            self.recorder.halt(error)
+                self._doubt()
+            self._halt_over_record(error)
 
     def _book(self, recorded: Recorded) -> None:
         """The turns inside it are not made again, but they were paid for."""

@@ -178,8 +178,12 @@ class Entry:
         try:
             return restore_error(failure, str(self).capitalize())
         except FoomtimeResumeError as error:
-            error.data["entries"] = (describe(self.recorded),) if self.recorded else ()
-            self.recorder.halt(error)
+            self._halt_over_record(error)
+
+    def _halt_over_record(self, error: FoomtimeResumeError) -> NoReturn:
+        """Stop the run, naming this entry as the one for a person to resolve."""
+        error.data["entries"] = (describe(self.recorded),) if self.recorded else ()
+        self.recorder.halt(error)
 
     def _beyond_the_record(self) -> FoomtimeResumeError:
         return FoomtimeResumeError(
